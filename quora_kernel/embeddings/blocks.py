@@ -1,0 +1,140 @@
+"""A model's embedding is blocks of columns side by side. Models that agree on a block share it."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from quora_kernel.embeddings.files import Vectors, read_vectors, vector_path
+from quora_kernel.embeddings.look_up import look_up, wanted_keys
+from quora_kernel.errors import KernelError
+from quora_kernel.settings import Member
+from quora_kernel.text.tokens import Corpus
+
+LEAST_COVERAGE = 0.05  # of the running words; real files cover over 0.9
+COMMON_SPREAD = 0.4  # about GloVe's
+
+
+@dataclass(frozen=True)
+class FileBlock:
+    """One file's vectors, or a weighted sum of several files'."""
+
+    files: tuple[str, ...]
+    weights: tuple[float, ...]
+    steps: tuple[str, ...]
+    unknown: str
+    scaled: bool
+
+
+@dataclass(frozen=True)
+class FastTextBlock:
+    width: int
+    epochs: int
+    scaled: bool
+
+
+@dataclass(frozen=True)
+class FlagBlock:
+    files: tuple[str, ...]
+    steps: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NeighbourTable:
+    file: str
+
+
+Block = FileBlock | FastTextBlock | FlagBlock
+
+
+def blocks_of(member: Member) -> list[Block]:
+    method = member.method
+    choices = list(combinations(method.files, method.files_per_model or len(method.files)))
+    files = choices[member.turn % len(choices)]
+    from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown, scaled=method.scale_vectors)
+    blocks: list[Block] = [from_files((file,), (1.0,)) for file in files]
+    if method.file_weights:
+        blocks = [from_files(files, tuple(method.file_weights[method.files.index(file)] for file in files))]
+    if method.fasttext_width:
+        blocks.append(FastTextBlock(method.fasttext_width, method.fasttext_epochs, method.scale_vectors))
+    if method.flags:
+        blocks.append(FlagBlock(files, method.look_up))
+    return blocks
+
+
+def neighbours_of(member: Member) -> NeighbourTable | None:
+    return NeighbourTable(member.method.files[0]) if member.method.synonym_rate else None
+
+
+def rescaled(vectors: np.ndarray) -> np.ndarray:
+    centred = vectors - vectors.mean(0, dtype=np.float32)
+    centred *= COMMON_SPREAD / max(float(centred.std()), 1e-6)
+    return centred
+
+
+class Lexicon:
+    """The vector files' view of a corpus. It reads each file, and does each look-up, once."""
+
+    def __init__(self, corpus: Corpus, folder: Path, steps: set[str], tick: Callable[[], None]) -> None:
+        self.words, self.folder, self.tick = corpus.words, folder, tick
+        self.wanted = wanted_keys(self.words, steps)
+        self.word_counts = np.bincount(corpus.tokens, minlength=len(self.words))
+        self.word_counts *= [word.isalnum() for word in self.words]
+        self.loaded: dict[str, Vectors] = {}
+        self.looked_up: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
+
+    def vectors(self, file: str) -> Vectors:
+        if file not in self.loaded:
+            self.loaded[file] = read_vectors(self.folder, file, self.wanted, self.tick)
+        return self.loaded[file]
+
+    def rows(self, file: str, steps: tuple[str, ...]) -> np.ndarray:
+        if (file, steps) not in self.looked_up:
+            rows = look_up(self.words, self.vectors(file).row_of, steps)
+            coverage = self.word_counts[rows >= 0].sum() / max(self.word_counts.sum(), 1)
+            if coverage < LEAST_COVERAGE:
+                path = vector_path(self.folder, file)
+                raise KernelError(f"{path}: {file} has vectors for only {coverage:.1%} of the questions' words")
+            self.looked_up[file, steps] = rows
+        return self.looked_up[file, steps]
+
+
+def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
+    """(words, width). In a weighted sum, the files that have a word make up for those that don't."""
+    values = {file: lexicon.vectors(file).values for file in block.files}
+    check_one_width({file: table.shape[1] for file, table in values.items()})
+    table = np.zeros((len(lexicon.words), values[block.files[0]].shape[1]), np.float32)
+    total = np.zeros(len(table), np.float32)
+    for file, weight in zip(block.files, block.weights, strict=True):
+        rows = lexicon.rows(file, block.steps)
+        for chunk in np.array_split(np.flatnonzero(rows >= 0), 64):  # no second table in memory
+            table[chunk] += np.float32(weight) * values[file][rows[chunk]]
+            total[chunk] += weight
+    found = total > 0
+    table /= np.where(found, total, 1)[:, None]
+    if block.scaled:
+        table[found] = rescaled(table[found])
+    if block.unknown != "zero":
+        sample = table[np.flatnonzero(found)[:50_000]]
+        noise = np.random.default_rng(zlib.crc32(" ".join(block.files).encode()))
+        shape = (np.count_nonzero(~found) if block.unknown == "noise" else 1, table.shape[1])
+        table[~found] = sample.mean() + sample.std() * noise.standard_normal(shape, np.float32)
+    table[0] = 0
+    return table.astype(np.float16)
+
+
+def check_one_width(widths: Mapping[str, int]) -> None:
+    if len(set(widths.values())) > 1:
+        raise KernelError(f"file_weights adds vectors up, so they need one width, not {dict(widths)}")
+
+
+def flag_block(words: Sequence[str], found: np.ndarray) -> np.ndarray:
+    """(words, 4): all upper case, first letter upper, only the first letter upper, and no vector."""
+    case = [(word.isupper(), word[:1].isupper(), word[:1].isupper() and word[1:] == word[1:].lower()) for word in words]
+    flags = np.column_stack([case, ~found]).astype(np.float16)
+    flags[0] = 0
+    return flags

@@ -1,0 +1,1 @@
+"""The kernel's surroundings: its input, its clock, its log and its output."""

@@ -1,0 +1,52 @@
+"""The time budget, and where the time went."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from quora_kernel.errors import KernelError
+
+
+def safety_margin(budget_seconds: float) -> float:
+    """Time kept back for writing, for leaving, and for what Kaggle counts before the script starts."""
+    return min(4 + 0.02 * budget_seconds, budget_seconds / 4)
+
+
+class Clock:
+    """Instants are those of `time.monotonic`, which all of a machine's processes share."""
+
+    def __init__(self, budget_seconds: float, started: float | None = None) -> None:
+        self.budget_seconds = budget_seconds
+        self.started = time.monotonic() if started is None else started
+        margin = safety_margin(budget_seconds)
+        self.deadline = self.started + budget_seconds - margin  # work is planned to end by this
+        self.cutoff = self.deadline + margin / 2  # and is abandoned at this
+        self.stage_seconds = {"start": self.elapsed()}
+        self.background_seconds = 0.0  # of work that ran beside the stages, had it had the cores to itself
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def log(self, message: str) -> None:
+        tqdm.write(f"[{self.elapsed():6.1f} s] {message}")  # tqdm keeps a progress bar whole
+        sys.stdout.flush()
+
+    def check(self) -> None:
+        """End a run that is still preparing when its time is up."""
+        if self.left() < 0:
+            raise KernelError(f"budget_seconds = {self.budget_seconds:g} does not even cover preparation")
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Time a stage of preparation."""
+        self.check()
+        began = time.monotonic()
+        yield
+        self.stage_seconds[name] = time.monotonic() - began
+        self.log(f"{name}: {self.stage_seconds[name]:.1f} s")

@@ -1,0 +1,96 @@
+"""Delimited text, as people and spreadsheets save it."""
+
+import csv
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from quora_kernel.errors import KernelError
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 30  # how far down the header may be
+LONGEST_FIELD = 100_000  # characters; the competition's longest question has about 1,000
+LONGEST_ROW = 10 * LONGEST_FIELD
+DAMAGED_ARCHIVE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
+LINE_END = re.compile(r"\r*\n|\r")
+UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[IO[str]]:
+    try:
+        with ExitStack() as stack:
+            if path.suffix == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                names = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
+                if len(names) != 1:
+                    raise KernelError(f"{path}: must hold one file, not {len(names)}")
+                data = archive.open(names[0])
+            else:
+                data = (gzip.open if path.suffix == ".gz" else open)(path, "rb")
+            # Bad bytes are let through as far as `checked_lines`, which knows their line.
+            yield stack.enter_context(io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", newline=""))
+    except DAMAGED_ARCHIVE as error:
+        raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
+
+
+def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, LONGEST_ROW), ""), 1):
+        if len(line) == LONGEST_ROW:
+            raise KernelError(f"{path}, line {number}: longer than the limit of {LONGEST_ROW:,} characters")
+        if (not line.isascii() or "\0" in line) and UNDECODED.search(line):
+            raise KernelError(f"{path}, line {number}: not UTF-8 text; save the file as CSV UTF-8")
+        yield line
+
+
+def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The index, delimiter and column names of the first line that names all of `columns`."""
+    candidates = [
+        (index, delimiter, ["_".join(cell.strip(' "').lower().split()) for cell in line.rstrip().split(delimiter)])
+        for index, line in enumerate(lines)
+        for delimiter in DELIMITERS
+    ]
+    if not candidates:
+        raise KernelError(f"{path}: the file is empty")
+    index, delimiter, names = max(candidates, key=lambda header: len(set(columns) & set(header[2])))
+    for column in columns:
+        if names.count(column) != 1:
+            problem = "two columns named" if column in names else "no column"
+            shown = lines[index].strip()[:80]
+            raise KernelError(f"{path}, line {index + 1}: {problem} {column!r} in the header {shown!r}")
+    return index, delimiter, names
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's line number and its cells for `columns`, as the text that they are."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+    with open_table(path) as file:
+        lines = checked_lines(path, file)
+        top = list(islice(lines, TITLE_LINES))
+        index, delimiter, names = find_header(path, top, columns)
+        places = [names.index(column) for column in columns]
+        width = max(place for place, name in enumerate(names) if name) + 1
+        reader = csv.reader(chain(top[index + 1 :], lines), delimiter=delimiter, strict=True)
+        line = index + 2
+        try:
+            for row in reader:
+                joined = "".join(row)
+                if joined and not joined.isspace():
+                    if len(row) < width or any(row[width:]):
+                        raise csv.Error(f"{len(row)} fields, where the header has {width}")
+                    if len(joined) > LONGEST_FIELD and max(map(len, row)) > LONGEST_FIELD:
+                        raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,} characters")
+                    if "\r" in joined:
+                        row = [LINE_END.sub("\n", cell) for cell in row]
+                    yield line, [row[place] for place in places]
+                line = index + 2 + reader.line_num
+        except csv.Error as error:
+            raise KernelError(f"{path}, line {line}: {error}; check the row's quotes") from None

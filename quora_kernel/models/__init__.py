@@ -1,0 +1,1 @@
+"""The networks, and the recurrent layer that they share."""

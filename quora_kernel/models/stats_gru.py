@@ -1,0 +1,25 @@
+"""The 2nd place's network: a GRU pooled four ways, beside the question's statistics."""
+
+import torch
+from torch import Tensor, nn
+
+from quora_kernel.models.dropout import WideDropout
+from quora_kernel.models.gru import GRU_CELL
+from quora_kernel.models.recurrent import Batch, Recurrent
+
+
+class StatsGru(nn.Module):
+    def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
+        super().__init__()
+        self.recurrent = Recurrent(GRU_CELL, embedding_width, hidden)
+        self.statistics = nn.Sequential(nn.Linear(statistics_width, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU())
+        joined = 4 * 2 * hidden + 16
+        self.head = nn.Sequential(
+            nn.BatchNorm1d(joined), nn.ReLU(), WideDropout(0.25), nn.Linear(joined, 64),
+            nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1),
+        )  # fmt: skip
+
+    def forward(self, batch: Batch) -> Tensor:
+        pools = batch.pool(batch.read(self.recurrent))
+        logits: Tensor = self.head(torch.cat([*pools, self.statistics(batch.statistics)], 1))
+        return logits[:, 0]

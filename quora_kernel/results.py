@@ -1,0 +1,93 @@
+"""What a run leaves behind: submission.csv, probabilities.csv and run.json."""
+
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quora_kernel import __version__
+from quora_kernel.kaggle.output import write_csv, write_json
+from quora_kernel.kaggle.questions import Questions
+from quora_kernel.settings import Member, Recipe
+from quora_kernel.training.averaging import average
+from quora_kernel.training.ensemble import Ensemble
+from quora_kernel.training.thresholds import cut_for, scores_at
+
+LIBRARIES = ("torch", "numpy", "numba", "scipy", "pyarrow", "gensim", "joblib")
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"quora-kernel": __version__, "python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # not every recipe needs gensim
+            versions[library] = metadata.version(library)
+    return versions
+
+
+class Results:
+    def __init__(self, recipe: Recipe, questions: Questions, ensemble: Ensemble) -> None:
+        self.recipe, self.ensemble = recipe, ensemble
+        self.folder = Path(recipe.run.output).expanduser()
+        self.qids, self.labels = questions.test_qids, questions.labels
+        self.decision: dict[str, Any] = {"threshold": None, "models_used": 0}
+        self.versions = library_versions()
+
+    def write_submission(self, predictions: Mapping[Member, np.ndarray]) -> None:
+        if not predictions:  # every model that had predicted has diverged since
+            self.decision = {"threshold": None, "models_used": 0}
+            for name in ("submission.csv", "probabilities.csv"):
+                (self.folder / name).unlink(missing_ok=True)
+            return
+        run, rows = self.recipe.run, len(self.qids)
+        probabilities = average({member: values[:rows] for member, values in predictions.items()}, run.averaging)
+        cut = cut_for(run.threshold, probabilities)
+        self.decision = {"threshold": cut, "models_used": len(predictions), "flagged": int(sum(probabilities > cut))}
+        if run.holdout:
+            held_out = average({member: values[rows:] for member, values in predictions.items()}, run.averaging)
+            labels = self.labels[self.ensemble.task.predict_rows[rows:]]
+            self.decision["holdout"] = scores_at(labels, held_out, cut_for(run.threshold, held_out))
+        write_csv(self.folder / "probabilities.csv", {"qid": self.qids, "probability": probabilities.tolist()})
+        write_csv(
+            self.folder / "submission.csv", {"qid": self.qids, "prediction": (1 * (probabilities > cut)).tolist()}
+        )
+        self.write_record()
+
+    def write_record(self) -> dict[str, Any]:
+        ensemble, clock = self.ensemble, self.ensemble.clock
+        record = {
+            "recipe": self.recipe.name,
+            **self.decision,
+            "models_finished": 0 if self.recipe.run.rehearse else ensemble.finished(),
+            "gave_up": ensemble.gave_up,
+            "device": ensemble.hardware.device,
+            "hardware": ensemble.hardware.describe(),
+            "train_rows": len(self.labels),
+            "test_rows": len(self.qids),
+            "seconds": round(clock.elapsed(), 2),
+            "stage_seconds": {stage: round(seconds, 3) for stage, seconds in clock.stage_seconds.items()},
+            "fasttext_pass_seconds": round(clock.background_seconds, 3),
+            "warm_up_seconds": round(ensemble.warm_up_seconds, 3),
+            "workers": ensemble.workers,
+            "models_at_once": sum(len(team.members) for team in ensemble.teams[: ensemble.workers]),
+            "rows_per_second": ensemble.rates.summary(),
+            "settings": self.recipe.settings(),
+            "versions": self.versions,
+        }
+        write_json(self.folder / "run.json", record)
+        return record
+
+    def summary(self) -> str:
+        decision = self.decision
+        text = (
+            f"wrote {self.folder / 'submission.csv'} from {decision['models_used']} of {self.recipe.run.models} "
+            f"models: {decision['flagged']:,} of {len(self.qids):,} rows are above {decision['threshold']:.4f}"
+        )
+        if held_out := decision.get("holdout"):
+            text += "\nheld out: F1 {f1:.4f}; the best threshold, {best_threshold:.4f}, gives {best_f1:.4f}".format(
+                **held_out
+            )
+        return text

@@ -1,0 +1,153 @@
+"""What a recipe is made of. The defaults are those of `stats-gru`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from quora_kernel.errors import KernelError, nearest
+from quora_kernel.options import check_options, flatten_keys, option, option_values
+
+VECTOR_FILES = {
+    "glove": "glove.840B.300d/glove.840B.300d.txt",
+    "wiki-news": "wiki-news-300d-1M/wiki-news-300d-1M.vec",
+    "paragram": "paragram_300_sl999/paragram_300_sl999.txt",
+    "google-news": "GoogleNews-vectors-negative300/GoogleNews-vectors-negative300.bin",
+}
+LOOK_UP_STEPS = ("exact", "lower", "number", "plain", "any-case", "one-edit")
+RANK_THRESHOLD = re.compile(r"rank:(0?\.\d+)")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What holds for the whole run."""
+
+    models: int = option(6, "how many models to average, if the clock allows", low=1, high=1000)
+    seed: int = option(0, "of the first model; the others count on from it", high=2**32)
+    threshold: float | str = option(0.36, 'a probability, "rank:0.927" or "expected-f1"', object)
+    averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
+    budget_seconds: float = option(7200.0, "the script ends within this time of its start", low=1)
+    holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
+    rehearse: bool = option(False, "only time a few hundred steps and project the run")
+    device: str = option("auto", "where to train", choices=("auto", "cpu", "cuda"))
+    engine: str = option("auto", "how to run the RNN", choices=("auto", "ragged", "padded", "stacked"))
+    precision: str = option("auto", "auto takes 16-bit products where fast", choices=("auto", "fp32"))
+    cores: int = option(0, "CPU cores to use; 0 for all that are allowed", high=1024)
+    gpus: int = option(1, "GPUs to share the models among", low=1)
+    reproducible: bool = option(False, "train fastText on one thread, as its threads race")
+    input: str = option("", "folder of the competition's files; empty to search Kaggle's mounts")
+    output: str = option(".", "folder to write to")
+    cache: str = option("", "local folder that keeps prepared text and vectors between runs")
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if isinstance(self.threshold, float) and 0 < self.threshold < 1:
+            object.__setattr__(self, "threshold", float(self.threshold))
+            if self.averaging == "rank":
+                raise KernelError(
+                    f'threshold {self.threshold} is a probability, but averaging is "rank": '
+                    f'write a rank such as "rank:0.927", or set averaging to "mean"'
+                )
+        elif self.threshold != "expected-f1" and not RANK_THRESHOLD.fullmatch(str(self.threshold)):
+            raise KernelError(
+                'threshold must be a probability between 0 and 1, a rank such as "rank:0.927", '
+                f'or "expected-f1", not {self.threshold!r}'
+            )
+
+
+@dataclass(frozen=True)
+class Method:
+    """How one kind of model is made. A blend has several."""
+
+    name: str
+    network: Callable[[int, int, int], Any]  # (embedding width, statistics width, hidden) to a module
+
+    epochs: int = option(5, "passes over the training rows", low=1)
+    batch_size: int = option(320, "rows in a step", low=2)
+    hidden: int = option(128, "width of each direction of the RNN", low=1)
+    optimizer: str = option("adam", "", choices=("adam", "nadam"))
+    learning_rate: float = option(1e-3, "at the start, or at the peak of one cycle", low=1e-8)
+    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle"))
+    decay: float = option(0.8, "factor on the learning rate after each epoch", low=0.01, high=1)
+    weight_averaging: float = option(0.0, "decay of the weights' moving average; 0 for none", high=0.999)
+
+    train_length: int = option(55, "most tokens of a question in training", low=1, high=1000)
+    predict_length: int = option(70, "most tokens of a question in prediction", low=1, high=1000)
+    keep: str = option("end", "part of a longer question", choices=("end", "start", "both"))
+    length_percentile: float = option(100.0, "cut a training batch to this", low=1, high=100)
+    vocabulary_limit: int = option(0, "keep only this many frequent training words; 0 for all")
+    statistics: str = option("all", "of a question's text", choices=("all", "counts", "none"))
+    synonym_rate: float = option(0.0, "share of training words swapped for a neighbour", high=1)
+
+    files: tuple[str, ...] = option(("glove", "wiki-news"), "vectors", str, choices=tuple(VECTOR_FILES))
+    file_weights: tuple[float, ...] = option((), "add the files with these weights; empty to join", float)
+    files_per_model: int = option(0, "give each model another choice of this many files; 0 for all")
+    look_up: tuple[str, ...] = option(("exact", "any-case", "one-edit"), "steps, in order", str, choices=LOOK_UP_STEPS)
+    unknown: str = option("zero", "vector of a word not found", choices=("zero", "noise", "shared"))
+    scale_vectors: bool = option(False, "centre each embedding and give all one spread")
+    fasttext_width: int = option(64, "of the vectors trained on the questions; 0 for none", high=1000)
+    fasttext_epochs: int = option(3, "passes of fastText over all the text", low=1)
+    flags: bool = option(True, "add three columns for a word's case and one for having no vector")
+
+    weight: float = option(1.0, "of this kind of model in a blend", low=1e-6)
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        if not self.files or len(set(self.files)) < len(self.files):
+            raise KernelError(f"files must name one file or more, each once, not {list(self.files)}")
+        if not self.look_up:
+            raise KernelError('look_up needs a step, such as "exact"')
+        if self.file_weights and (len(self.file_weights) != len(self.files) or not any(self.file_weights)):
+            raise KernelError(f"file_weights must be [], or one weight for each of {list(self.files)}")
+        if self.files_per_model > len(self.files):
+            raise KernelError(f"files_per_model is {self.files_per_model}, but files is {list(self.files)}")
+
+
+@dataclass(frozen=True)
+class Member:
+    """One model of the ensemble."""
+
+    method: Method
+    turn: int  # how many models of its method come before it
+    number: int  # its place in the ensemble, from 1
+    seed: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    methods: tuple[Method, ...]
+    run: RunSettings = RunSettings()
+
+    def members(self) -> list[Member]:
+        """The methods take turns, so that a run that the clock cuts short still has them all."""
+        kinds = len(self.methods)
+        return [
+            Member(self.methods[place % kinds], place // kinds, place + 1, self.run.seed + place)
+            for place in range(self.run.models)
+        ]
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting, in the form that `changed` takes."""
+        if len(self.methods) == 1:
+            return option_values(self.run) | option_values(self.methods[0])
+        return option_values(self.run) | {method.name: option_values(method) for method in self.methods}
+
+    def changed(self, *layers: Mapping[str, Any]) -> "Recipe":
+        """A copy with other settings. `epochs` sets every method's, and `pme-ema.epochs` one's.
+
+        Later layers win, and only the end result has to make sense.
+        """
+        run: dict[str, Any] = {}
+        methods: dict[str, dict[str, Any]] = {method.name: {} for method in self.methods}
+        run_keys, method_keys = list(option_values(self.run)), list(option_values(self.methods[0]))
+        known = run_keys + method_keys + [f"{name}.{key}" for name in methods for key in method_keys]
+        for layer in layers:
+            for key, value in sorted(flatten_keys(layer).items(), key=lambda item: "." in item[0]):
+                if key not in known:
+                    raise KernelError(f"there is no setting {key!r}; {nearest(key, known)}")
+                name, _, setting = key.rpartition(".")
+                for changes in [run] if key in run_keys else [methods[name]] if name else methods.values():
+                    changes[setting] = value
+        changed = tuple(replace(method, **methods[method.name]) for method in self.methods)
+        return Recipe(self.name, changed, replace(self.run, **run))

@@ -1,0 +1,72 @@
+"""From the times of one run to those of a run of another size, on the same machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate, cycle, islice, takewhile
+from typing import Any
+
+from quora_kernel.kaggle.clock import safety_margin
+
+GROW_WITH_TEXT = ("read", "tokens", "statistics")
+
+
+@dataclass(frozen=True)
+class Projection:
+    heading: str
+    measured: Mapping[str, float]
+    projected: Mapping[str, float]
+    budget_seconds: float
+    models: int
+    models_that_fit: int
+
+    def fits(self) -> bool:
+        return self.models <= self.models_that_fit
+
+    def table(self) -> str:
+        rows = [(stage, self.measured[stage], seconds) for stage, seconds in self.projected.items()]
+        rows.append(("total", sum(self.measured.values()), sum(self.projected.values())))
+        verdict = "Within" if self.fits() else "OVER"
+        return "\n".join([
+            self.heading,
+            f"{'stage':<12}{'measured, s':>14}{'projected, s':>14}",
+            *(f"{stage:<12}{measured:>14,.1f}{projected:>14,.0f}" for stage, measured, projected in rows),
+            f"{verdict} the budget of {self.budget_seconds:,.0f} s, less a margin of "
+            f"{safety_margin(self.budget_seconds):.0f} s: {self.models_that_fit:,} models would fit, "
+            f"and the recipe has {self.models}.",
+        ])  # fmt: skip
+
+
+def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
+    """`record` is a run.json. The vector files are taken to stay the size that they were."""
+    measured, settings, workers = record["stage_seconds"], record["settings"], record["workers"]
+    growth = (train_rows + test_rows) / (record["train_rows"] + record["test_rows"])
+    projected = {stage: seconds * (growth if stage in GROW_WITH_TEXT else 1) for stage, seconds in measured.items()}
+    if "fasttext" in projected:
+        projected["fasttext"] += record["fasttext_pass_seconds"] * (growth - 1)
+
+    held_out = settings["holdout"] * train_rows
+    costs = []  # of one model of each method, in the run's time: (epochs, training, one prediction)
+    for name, rate in record["rows_per_second"].items():
+        epochs = settings.get(name, settings)["epochs"]
+        training, predicting = (
+            epochs * (train_rows - held_out) / rate["train"],
+            (test_rows + held_out) / rate["predict"],
+        )
+        costs.append((epochs, training / workers, predicting / workers))
+    members = list(islice(cycle(costs), settings["models"]))
+    # Until a model has finished, every epoch ends with a prediction.
+    early = sum((epochs - 1) * predicting for epochs, _, predicting in members[: record["models_at_once"]])
+    projected["train"] = record["warm_up_seconds"] + sum(training for _, training, _ in members)
+    projected["predict"] = early + sum(predicting for _, _, predicting in members)
+
+    fixed = sum(projected.values()) - sum(training + predicting for _, training, predicting in members)
+    room = budget_seconds - safety_margin(budget_seconds) - fixed
+    totals = islice(accumulate(training + predicting for _, training, predicting in cycle(costs)), 100_000)
+    return Projection(
+        f"Projected to {train_rows:,} training and {test_rows:,} test rows on {record['hardware']}:",
+        measured,
+        {stage: max(seconds, 0) for stage, seconds in projected.items()},
+        budget_seconds,
+        settings["models"],
+        models_that_fit=len(list(takewhile(lambda total: total <= room, totals))),
+    )

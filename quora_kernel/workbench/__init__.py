@@ -1,0 +1,1 @@
+"""Local tools. Nothing here goes into a kernel."""

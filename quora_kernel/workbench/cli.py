@@ -1,0 +1,143 @@
+"""The `quora-kernel` command. Each subcommand imports what it needs, since torch takes seconds."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from quora_kernel import __version__
+from quora_kernel.errors import KernelError, exit_on_failure
+from quora_kernel.options import parse_assignments
+from quora_kernel.settings import Recipe
+from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, load_recipe, recipe_names
+
+
+def chosen_recipe(given: argparse.Namespace) -> Recipe:
+    return load_recipe(given.recipe, given.config, parse_assignments(given.set))
+
+
+def build_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.kernel_files import build
+
+    script = build(chosen_recipe(given), given.output, given.kernel_id)
+    print(f"Wrote {script} (paste this), kernel.ipynb and kernel-metadata.json.")
+    if not given.kernel_id:
+        print("To use `kaggle kernels push`, build with --kernel-id OWNER/SLUG.")
+
+
+def dry_run_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.dry_run import dry_run
+    from quora_kernel.workbench.kernel_files import build
+    from quora_kernel.workers import scratch_folder
+
+    if given.kernel and (given.recipe or given.config or given.set):
+        raise KernelError("--kernel runs a file as it is, so it can't go with --recipe, --config or --set")
+    sizes = {name: value for name in ("rows", "train_rows", "test_rows") if (value := getattr(given, name)) is not None}
+    with scratch_folder() as scratch:
+        result = dry_run(given.kernel or build(chosen_recipe(given), scratch), given.input, **sizes)
+    print(f"\n{result}")
+    if not result.projection.fits():
+        raise SystemExit(1)
+
+
+def score_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.scoring import describe_scores, score
+
+    print(describe_scores(score(given.submission, given.solution, given.probabilities)))
+
+
+def demo_data_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.demo_data import NOTICE, write_demo_data
+
+    print(f"Wrote {write_demo_data(given.folder)}. {NOTICE}", end="")
+
+
+def cv_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.validation.study import cross_validate
+
+    study = cross_validate(chosen_recipe(given), given.input, given.output, given.folds, given.scheduler)
+    print(f"\n{study}\n\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}.")
+
+
+def ablate_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.validation.ablation import ablate, published_ablations
+
+    recipe = chosen_recipe(given)
+    others = {" ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set}
+    for other in given.versus:
+        name, config = (None, other) if other.endswith(".toml") else (other, None)
+        others[other] = load_recipe(name, config, parse_assignments(given.set))
+    result = ablate(
+        recipe, others or published_ablations(recipe), given.input, given.output, given.folds, given.scheduler
+    )
+    print(f"\n{result}")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    recipe = argparse.ArgumentParser(add_help=False)
+    recipe.add_argument(
+        "--recipe", metavar="NAME", help=f"{', '.join(recipe_names())}, or a blend A+B (default: {DEFAULT_RECIPE})"
+    )
+    recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
+    recipe.add_argument(
+        "--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="settings, applied last"
+    )
+    data = argparse.ArgumentParser(add_help=False)
+    data.add_argument("--input", metavar="DIR", required=True, help="the competition's files")
+    folds = argparse.ArgumentParser(add_help=False)
+    folds.add_argument("--output", metavar="DIR", required=True, help="for results; fits saved there are used again")
+    folds.add_argument("--folds", metavar="K", type=whole_number, default=5, help="(default: 5)")
+    folds.add_argument("--scheduler", metavar="ADDRESS", help="run the fits on this Dask cluster")
+
+    parser = argparse.ArgumentParser(prog="quora-kernel", description="Build, try and tune Kaggle kernels.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, run: Callable[[argparse.Namespace], None], about: str, *parents: argparse.ArgumentParser
+    ) -> Callable[..., object]:
+        subparser = commands.add_parser(name, help=about, description=about, parents=parents)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
+
+    add = command("build", build_command, "write the kernel to paste into Kaggle", recipe)
+    add("--kernel-id", metavar="OWNER/SLUG", help="for kernel-metadata.json")
+    add("--output", metavar="DIR", default="dist", help="(default: dist)")
+
+    add = command("dry-run", dry_run_command, "run the kernel on a sample; score it and project its time", data, recipe)
+    add("--kernel", metavar="FILE", help="run this generated file instead of building one")
+    add("--rows", metavar="N", type=whole_number, help="labelled rows to use, 0 for all (default: 60000)")
+    add("--train-rows", metavar="N", type=whole_number, help="size to project to (default: the competition's)")
+    add("--test-rows", metavar="N", type=whole_number, help="likewise")
+
+    command("cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe)
+
+    add = command("ablate", ablate_command, "compare configurations on the same folds and seeds", data, folds, recipe)
+    add(
+        "--versus",
+        metavar="RECIPE|FILE.toml",
+        action="append",
+        default=[],
+        help="another configuration; --set applies to it too",
+    )
+    add("--versus-set", metavar="KEY=VALUE", nargs="+", action="append", default=[], help="the same with these changes")
+
+    add = command("score", score_command, "check a submission and print its F1")
+    add("submission", help="qid,prediction")
+    add("solution", help="qid,target")
+    add("--probabilities", metavar="FILE", help="qid,probability: also print the best threshold")
+
+    add = command("demo-data", demo_data_command, "write a small synthetic input folder")
+    add("folder")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = make_parser().parse_args(arguments)
+    with exit_on_failure():
+        given.run(given)
