@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from quora_kernel.embeddings.blocks import (
     FastTextBlock,
@@ -21,7 +22,7 @@ from quora_kernel.embeddings.blocks import (
     file_block,
     flag_block,
     neighbours_of,
-    rescaled,
+    scaling,
 )
 from quora_kernel.embeddings.fasttext import train_fasttext
 from quora_kernel.embeddings.files import read_vectors, read_width, vector_path
@@ -98,7 +99,8 @@ def store_fasttext(store: Store, blocks: Sequence[FastTextBlock], threads: int, 
             total += seconds
         vectors = np.array(store[trained])
         if block.scaled:
-            vectors[1:] = rescaled(vectors[1:])
+            centre, factor = scaling(vectors[1:])
+            vectors[1:] = (vectors[1:] - centre) * factor
         store[block] = vectors.astype(np.float16)
     return total
 
@@ -134,6 +136,7 @@ def prepare(recipe: Recipe, questions: Questions, folder: Path, store: Store, cl
     own = [block for block in missing if isinstance(block, FastTextBlock)]
     with clock.stage("tokens"):
         store_tokens(store, questions, members)
+        pa.default_memory_pool().release_unused()
 
     # fastText takes longest, so it starts first and the rest happens beside it.
     threads = 1 if recipe.run.reproducible else allowed_cores(recipe.run.cores)

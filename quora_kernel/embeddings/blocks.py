@@ -1,13 +1,14 @@
 """A model's embedding is blocks of columns side by side. Models that agree on a block share it."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from quora_kernel.embeddings.files import Vectors, read_vectors, vector_path
 from quora_kernel.embeddings.look_up import look_up, wanted_keys
@@ -17,6 +18,7 @@ from quora_kernel.text.tokens import Corpus
 
 LEAST_COVERAGE = 0.05  # of the running words; real files cover over 0.9
 COMMON_SPREAD = 0.4  # about GloVe's
+SPREAD_SAMPLE = 20_000  # words, evenly spaced, that a file's mean and spread are taken from
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,10 @@ def neighbours_of(member: Member) -> NeighbourTable | None:
     return NeighbourTable(member.method.files[0]) if member.method.synonym_rate else None
 
 
-def rescaled(vectors: np.ndarray) -> np.ndarray:
-    centred = vectors - vectors.mean(0, dtype=np.float32)
-    centred *= COMMON_SPREAD / max(float(centred.std()), 1e-6)
-    return centred
+def scaling(vectors: np.ndarray) -> tuple[np.ndarray, float]:
+    """What to take away, and then to multiply by, for centred vectors of the common spread."""
+    centre = vectors.mean(0)
+    return centre, COMMON_SPREAD / max(float((vectors - centre).std()), 1e-6)
 
 
 class Lexicon:
@@ -105,31 +107,31 @@ class Lexicon:
 
 def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
     """(words, width). In a weighted sum, the files that have a word make up for those that don't."""
-    values = {file: lexicon.vectors(file).values for file in block.files}
-    check_one_width({file: table.shape[1] for file, table in values.items()})
-    table = np.zeros((len(lexicon.words), values[block.files[0]].shape[1]), np.float32)
-    total = np.zeros(len(table), np.float32)
-    for file, weight in zip(block.files, block.weights, strict=True):
-        rows = lexicon.rows(file, block.steps)
-        for chunk in np.array_split(np.flatnonzero(rows >= 0), 64):  # no second table in memory
-            table[chunk] += np.float32(weight) * values[file][rows[chunk]]
-            total[chunk] += weight
-    found = total > 0
-    table /= np.where(found, total, 1)[:, None]
-    if block.scaled:
-        table[found] = rescaled(table[found])
+    values = [torch.from_numpy(lexicon.vectors(file).values) for file in block.files]
+    if len({part.shape[1] for part in values}) > 1:
+        widths = {file: part.shape[1] for file, part in zip(block.files, values, strict=True)}
+        raise KernelError(f"file_weights adds vectors up, so they need one width, not {widths}")
+    rows = np.stack([lexicon.rows(file, block.steps) for file in block.files])  # (files, words)
+    weights = np.array(block.weights, np.float32)[:, None] * (rows >= 0)
+    found = weights.any(0)
+    shares = torch.from_numpy(weights / np.where(found, weights.sum(0), 1))[..., None]
+
+    def mixed(words: np.ndarray) -> torch.Tensor:
+        return torch.stack([part[rows[file, words]] * shares[file, words] for file, part in enumerate(values)]).sum(0)
+
+    known = np.flatnonzero(found)
+    sample = mixed(known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
+    centre, factor = scaling(sample) if block.scaled else (np.float32(0), 1.0)
+    table = torch.zeros(len(found), sample.shape[1], dtype=torch.float16)
+    for words in np.array_split(known, len(known) // 1024 + 1):  # never a whole table in fp32
+        table[words] = torch.from_numpy((mixed(words).numpy() - centre) * factor).half()
     if block.unknown != "zero":
-        sample = table[np.flatnonzero(found)[:50_000]]
+        sample = (sample - centre) * factor
         noise = np.random.default_rng(zlib.crc32(" ".join(block.files).encode()))
-        shape = (np.count_nonzero(~found) if block.unknown == "noise" else 1, table.shape[1])
-        table[~found] = sample.mean() + sample.std() * noise.standard_normal(shape, np.float32)
+        shape = (len(found) - len(known) if block.unknown == "noise" else 1, sample.shape[1])
+        table.numpy()[~found] = sample.mean() + sample.std() * noise.standard_normal(shape, np.float32)
     table[0] = 0
-    return table.astype(np.float16)
-
-
-def check_one_width(widths: Mapping[str, int]) -> None:
-    if len(set(widths.values())) > 1:
-        raise KernelError(f"file_weights adds vectors up, so they need one width, not {dict(widths)}")
+    return table.numpy()
 
 
 def flag_block(words: Sequence[str], found: np.ndarray) -> np.ndarray:

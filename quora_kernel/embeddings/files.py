@@ -6,21 +6,20 @@ import zipfile
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from quora_kernel.errors import KernelError
 from quora_kernel.kaggle.tables import DAMAGED_ARCHIVE
 from quora_kernel.settings import VECTOR_FILES
 
 LONGEST_VECTOR_LINE = 1 << 20  # bytes; a real one has about 2,600
-READ_BUFFER = 1 << 20
-PARSE_ROWS = 4096
+READ_BUFFER = 1 << 18
+PARSE_ROWS = 512
 VECTOR_HEADER = re.compile(rb"(\d+) ([1-9]\d*)\s*")
 NUMBERS = re.compile(rb"(?: [-+]?[\d.]+(?:[eE][-+]?\d+)?)+")
 
@@ -55,9 +54,9 @@ def open_vectors(folder: Path, name: str) -> Iterator[io.BufferedReader]:
                 found = [entry for entry in archive.namelist() if f"/{entry}".endswith(f"/{member}")]
                 if not found:
                     raise FileNotFoundError
-                yield stack.enter_context(io.BufferedReader(archive.open(found[0]), READ_BUFFER))  # type: ignore[type-var]
+                yield stack.enter_context(io.BufferedReader(archive.open(found[0])))  # type: ignore[type-var]
             else:
-                yield stack.enter_context(open(path, "rb", READ_BUFFER))  # type: ignore[misc]
+                yield stack.enter_context(open(path, "rb"))  # type: ignore[misc]
     except FileNotFoundError:
         raise KernelError(f"{shown}: the file is missing") from None
     except DAMAGED_ARCHIVE as error:
@@ -71,15 +70,15 @@ def read_head(file: io.BufferedReader) -> tuple[int | None, int, bytes]:
     line = file.readline(LONGEST_VECTOR_LINE).removeprefix(b"\xef\xbb\xbf")
     if header := VECTOR_HEADER.fullmatch(line):
         return int(header[1]), int(header[2]), b""
-    check_length(line, 1)
+    check_length(len(line), 1)
     numbers = [run[0] for run in NUMBERS.finditer(line.rstrip()) if run.end() == len(line.rstrip())]
     if not numbers:
         raise BrokenVectorsError("line 1: expected a header, or a word and its numbers, with spaces between")
     return None, numbers[0].count(b" "), line
 
 
-def check_length(line: bytes, number: int) -> None:
-    if len(line) >= LONGEST_VECTOR_LINE:
+def check_length(length: int, number: int) -> None:
+    if length >= LONGEST_VECTOR_LINE:
         raise BrokenVectorsError(f"line {number}: longer than the limit of {LONGEST_VECTOR_LINE:,} bytes")
 
 
@@ -104,24 +103,36 @@ def parse_lines(lines: list[tuple[str, int, bytes]], width: int) -> tuple[list[s
     return [key for key, _, _ in lines], values.reshape(-1, width)
 
 
+def whole_lines(file: io.BufferedReader, first: bytes) -> Iterator[bytes]:
+    """Blocks that end where a line does, unless that line is over the limit."""
+    yield first
+    while block := file.read(READ_BUFFER):
+        yield block + file.readline(LONGEST_VECTOR_LINE)
+
+
 def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
     promised, width, first = read_head(file)
-    lines = chain([first], iter(partial(file.readline, LONGEST_VECTOR_LINE), b""))
     picked: list[tuple[str, int, bytes]] = []
-    rows, last = 0, None
-    for number, line in enumerate(lines, 1):
-        if not line or line.isspace():
-            continue
-        check_length(line, number)
-        rows, last = rows + 1, (line, number)
-        key = line[: line.find(b" ")].decode("utf-8", "surrogateescape")
-        if key.lower() in wanted and (body := split_line(line, number, width)):
-            picked.append((key, number, body))
-            if len(picked) == PARSE_ROWS:
-                yield parse_lines(picked, width)
-                picked = []
+    number, rows, last = 0 if first else 1, 0, None
+    for block in whole_lines(file, first):
+        end = 0
+        while (start := end) < len(block):  # by position: copying out each line would double the time
+            end, number = block.find(b"\n", start) + 1 or len(block), number + 1
+            check_length(end - start, number)
+            if (space := block.find(b" ", start, end)) <= start:  # a blank line, or one with no key or no numbers
+                if block[start:end].isspace():
+                    continue
+                split_line(block[start:end], number, width)
+            rows, last = rows + 1, (block, start, end, number)
+            key = block[start:space].decode("utf-8", "surrogateescape")
+            if key.lower() in wanted and (body := split_line(block[start:end], number, width)):
+                picked.append((key, number, body))
+        if len(picked) >= PARSE_ROWS:
+            yield parse_lines(picked, width)
+            picked = []
     if last:
-        split_line(*last, width)
+        block, start, end, number = last
+        split_line(block[start:end], number, width)
     if promised is not None and rows < promised:
         raise BrokenVectorsError(f"row {rows + 1}: cut short, as the header promises {promised:,} rows")
     yield parse_lines(picked, width)
@@ -167,7 +178,7 @@ def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable
             if not usable.all():
                 raise BrokenVectorsError(f"key {block_keys[usable.argmin()]!r}: a value is huge or not a number")
             keys += block_keys
-            blocks.append(values.astype(np.float16))
+            blocks.append(torch.tensor(values).half().numpy())  # NumPy converts many times more slowly
             tick()
     row_of: dict[str, int] = {}
     for row, key in enumerate(keys):

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 SHORTEST_CORRECTED = 4  # a shorter word is one edit from too many others
 LONGEST_CORRECTED = 30  # keeps the work linear in the length of the text
@@ -43,22 +45,29 @@ def correctable(word: str) -> bool:
     return SHORTEST_CORRECTED <= len(word) <= LONGEST_CORRECTED and word.isalpha()
 
 
+def edited(words: Sequence[str], edits: Sequence[tuple[int, str]]) -> tuple[pa.Array, np.ndarray]:
+    """Each edit (letters out, text in) at each place of each word, word by word, and whose each result is."""
+    array, lengths = pa.array(words, pa.string()), np.array([len(word) for word in words], int)
+    results, owners = [], []
+    for removed, inserted in edits:
+        for place in range(lengths.max(initial=0) + 1):
+            owners.append(np.flatnonzero(lengths >= place + removed))
+            results.append(pc.utf8_replace_slice(array.take(owners[-1]), place, place + removed, inserted))
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    return pa.concat_arrays(results).take(order), owner[order]
+
+
 def one_edit_away(wrong: Sequence[str], known: Sequence[str]) -> list[int]:
     """For each wrong word, the index of the first known word within one edit of it, or -1."""
     # With "?" for any one letter, "c?t" stands for what a change makes of "cut" or an insertion of "ct".
-    first: dict[str, int] = {}
-    for index, word in reversed(list(enumerate(known))):
-        first[word] = index
-        for cut in range(len(word)):
-            first[f"{word[:cut]}?{word[cut + 1 :]}"] = index
-    matches = []
-    for word in wrong:
-        edits = [word + "?"]
-        for cut in range(len(word)):
-            head, tail = word[:cut], word[cut + 1 :]
-            edits += head + tail, f"{head}?{tail}", f"{head}?{word[cut:]}"
-        matches.append(min([first[edit] for edit in edits if edit in first], default=-1))
-    return matches
+    patterns, pattern_owner = edited(known, [(1, "?")])
+    edits, edit_owner = edited(wrong, [(1, ""), (1, "?"), (0, "?")])
+    targets = pa.concat_arrays([pa.array(known, pa.string()), patterns])
+    target_owner = np.concatenate([np.arange(len(known)), pattern_owner, [len(known)]])
+    matches = np.full(len(wrong), len(known))
+    np.minimum.at(matches, edit_owner, target_owner[pc.index_in(edits, targets).fill_null(-1).to_numpy()])
+    return [match if match < len(known) else -1 for match in matches.tolist()]
 
 
 def correct_spelling(words: Sequence[str], rows: list[int], missing: list[int]) -> None:

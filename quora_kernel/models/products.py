@@ -65,7 +65,7 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 class Dense(nn.Linear):
-    """The `nn.Linear` for word vectors and for states, which may be in half precision."""
+    """The `nn.Linear` for large inputs, and for word vectors and states, which may be in half precision."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return affine(inputs, self.weight, self.bias)

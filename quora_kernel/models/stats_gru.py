@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from quora_kernel.models.dropout import WideDropout
 from quora_kernel.models.gru import GRU_CELL
+from quora_kernel.models.products import Dense
 from quora_kernel.models.recurrent import Batch, Recurrent
 
 
@@ -15,7 +16,7 @@ class StatsGru(nn.Module):
         self.statistics = nn.Sequential(nn.Linear(statistics_width, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU())
         joined = 4 * 2 * hidden + 16
         self.head = nn.Sequential(
-            nn.BatchNorm1d(joined), nn.ReLU(), WideDropout(0.25), nn.Linear(joined, 64),
+            nn.BatchNorm1d(joined), nn.ReLU(), WideDropout(0.25), Dense(joined, 64),
             nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1),
         )  # fmt: skip
 
