@@ -42,7 +42,7 @@ def write_tenth(source: Path, target: Path) -> None:
 
 def warmed(folder: Path) -> Path:
     """Both sides find the vector files in the page cache."""
-    for path in filter(Path.exists, (folder / member for member in (*MEMBERS, "embeddings.zip"))):
+    for path in [folder / member for member in (*MEMBERS, Path("embeddings.zip")) if (folder / member).exists()]:
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass

@@ -14,7 +14,7 @@ KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", s
 @dataclass(frozen=True)
 class Option:
     meaning: str
-    kind: type  # of the value, or of each item of a list; `object` leaves the check to the dataclass
+    kind: Any  # of the value, or of each item of a list; `object` leaves the check to the dataclass
     choices: tuple[str, ...] = ()
     low: float = 0
     high: float = math.inf
@@ -29,7 +29,7 @@ class Option:
         if self.choices and value not in self.choices:
             hint = nearest(value, self.choices)
             raise KernelError(f"{name} can't be {value!r}; {hint} (of {', '.join(self.choices)})")
-        if type(value) is not self.kind:
+        if type(value) != self.kind:  # noqa: E721 (a bool is no int here)
             raise KernelError(f"{name} must be {KIND_NAMES[self.kind]}, not {value!r}")
         if self.kind in (int, float) and not (math.isfinite(value) and self.low <= value <= self.high):
             upper = "" if self.high == math.inf else f" and at most {self.high}"

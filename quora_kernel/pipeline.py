@@ -6,27 +6,42 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.errors import KernelError, exit_on_failure
+from quora_kernel.errors import exit_on_failure
 from quora_kernel.kaggle.clock import Clock
 from quora_kernel.kaggle.inputs import find_input
 from quora_kernel.kaggle.output import clear_output
-from quora_kernel.kaggle.questions import read_questions
+from quora_kernel.kaggle.questions import Questions, read_questions
 from quora_kernel.options import parse_assignments
 from quora_kernel.preparation import check_needs, open_store, prepare
 from quora_kernel.results import Results
 from quora_kernel.settings import Recipe
+from quora_kernel.store import Store
 from quora_kernel.training.ensemble import Ensemble
-from quora_kernel.training.hardware import choose_hardware
-from quora_kernel.training.projection import project
-from quora_kernel.training.tasks import plan_members, plan_task
+from quora_kernel.training.hardware import Hardware, choose_hardware, fallback
+from quora_kernel.training.tasks import held_out_rows, plan_members, plan_task
 from quora_kernel.workers import scratch_folder
+
+
+def fit_and_submit(recipe: Recipe, questions: Questions, store: Store, hardware: Hardware, clock: Clock) -> Results:
+    task = plan_task(recipe, questions.labels, len(questions.test_qids), hardware, clock.deadline)
+    ensemble = Ensemble(plan_members(recipe, hardware), task, store, hardware, clock)
+    results = Results(recipe, questions, ensemble)
+    with closing(ensemble.fit()) as fitting:
+        for predictions in fitting:  # better each time
+            if not recipe.run.rehearse:
+                results.write_submission(predictions)
+    if not ensemble.predictions() and clock.left() > 0 and (other := fallback(ensemble.hardware, recipe.run)):
+        warning = f"no model could be trained on {ensemble.hardware.describe()}; trying {other.describe()}"
+        clock.log(f"WARNING: {warning}")
+        results = fit_and_submit(recipe, questions, store, other, clock)
+        results.ensemble.gave_up.insert(0, warning)
+    return results
 
 
 def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
     run, clock = recipe.run, Clock(recipe.run.budget_seconds, started)
-    if aside := clear_output(Path(run.output).expanduser()):
-        clock.log(f"an earlier run's files are now in {aside}")
+    clear_output(Path(run.output).expanduser())
     folder = find_input(run.input)
     check_needs(recipe, folder)
     hardware = choose_hardware(run, clock)
@@ -34,29 +49,14 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
 
     with clock.stage("read"):
         questions = read_questions(folder)
-        task = plan_task(recipe, questions.labels, len(questions.test_qids), hardware, clock.deadline)
+        held_out_rows(questions.labels, run.holdout)  # an impossible share fails now
     with scratch_folder() as scratch:
         store = open_store(recipe, questions, folder, scratch, clock)
         prepare(recipe, questions, folder, store, clock)
         questions.texts.clear()  # a quarter of a gigabyte that nothing reads again
         clock.check()
-
-        ensemble = Ensemble(plan_members(recipe, hardware), task, store, hardware, clock)
-        results = Results(recipe, questions, ensemble)
-        with closing(ensemble.fit()) as fitting:
-            for predictions in fitting:  # better each time
-                if not run.rehearse:
-                    results.write_submission(predictions)
-
-    record = results.write_record()
-    if not ensemble.predictions():
-        raise KernelError(f"no model was trained, so there is no submission: {ensemble.gave_up[0]}")
-    if run.rehearse:
-        clock.log("rehearsed; there is no submission")
-        print(project(record, record["train_rows"], record["test_rows"], run.budget_seconds).table())
-    else:
-        clock.log(results.summary())
-    return record
+        results = fit_and_submit(recipe, questions, store, hardware, clock)
+    return results.conclude()
 
 
 def main(recipe: Recipe, settings: Mapping[str, Any], arguments: Sequence[str], started: float) -> None:
@@ -67,4 +67,6 @@ def main(recipe: Recipe, settings: Mapping[str, Any], arguments: Sequence[str], 
     given = vars(parser.parse_args(arguments))
     with exit_on_failure():
         changes = parse_assignments(given.pop("set")) | {key: value for key, value in given.items() if value}
+        # Before the settings are checked, or a mistyped one would leave the last run's submission in place.
+        clear_output(Path(str({"output": ".", **settings, **changes}["output"])).expanduser())
         run_recipe(recipe.changed(settings, changes), started)

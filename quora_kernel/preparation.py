@@ -3,7 +3,7 @@
 import importlib.util
 import linecache
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import closing
 from functools import partial
@@ -62,13 +62,18 @@ def input_digest(questions: Questions, folder: Path) -> str:
     return digest(repr(stamps), str(len(questions.labels)), *map(digest, texts))
 
 
+def keyed_store(parent: Path, recipe: Recipe, questions: Questions, folder: Path) -> Store:
+    """The store, below `parent`, for these inputs and this code."""
+    return Store(parent / digest(input_digest(questions, folder), preparing_code(), str(recipe.run.reproducible)))
+
+
 def open_store(recipe: Recipe, questions: Questions, folder: Path, scratch: Path, clock: Clock) -> Store:
-    """The cache's store for these inputs and this code, or one that lasts for the run."""
+    """The cache's store, or else the empty folder `scratch`."""
     cache = Path(recipe.run.cache).expanduser().resolve()
     if recipe.run.cache and cache.is_relative_to("/kaggle/working"):
         clock.log("the cache is off, as it would be written into Kaggle's output")
     elif recipe.run.cache:
-        return Store(cache / digest(input_digest(questions, folder), preparing_code(), str(recipe.run.reproducible)))
+        return keyed_store(cache, recipe, questions, folder)
     return Store(scratch)
 
 
@@ -105,9 +110,9 @@ def store_fasttext(store: Store, blocks: Sequence[FastTextBlock], threads: int, 
     return total
 
 
-def store_vectors(store: Store, blocks: Sequence[object], folder: Path, clock: Clock) -> None:
+def store_vectors(store: Store, blocks: Sequence[object], folder: Path, tick: Callable[[], None]) -> None:
     steps = {step for block in blocks if isinstance(block, FileBlock | FlagBlock) for step in block.steps}
-    lexicon = Lexicon(stored_corpus(store), folder, steps, clock.check)
+    lexicon = Lexicon(stored_corpus(store), folder, steps, tick)
     for block in blocks:
         if isinstance(block, FileBlock):
             for file in block.files:
@@ -117,16 +122,15 @@ def store_vectors(store: Store, blocks: Sequence[object], folder: Path, clock: C
             found = np.any([store["found", file, block.steps] for file in block.files], axis=0)
             store[block] = flag_block(lexicon.words, found)
         elif isinstance(block, NeighbourTable):
-            store[block] = nearest_words(lexicon.words, lexicon.vectors(block.file), clock.check)
+            store[block] = nearest_words(lexicon.words, lexicon.vectors(block.file), tick)
 
 
-def wait_for_fasttext(job: Future[float], clock: Clock) -> None:
-    while not wait([job], timeout=0.2).done:
-        clock.check()
-    try:
-        clock.background_seconds = job.result()
-    except BrokenExecutor:
-        raise KernelError("the process that trains fastText died, perhaps for lack of memory") from None
+def check_on(fasttext: Future[float] | None, clock: Clock) -> None:
+    """End preparation as soon as time is up or fastText has failed."""
+    clock.check()
+    if fasttext and fasttext.done() and (error := fasttext.exception()):
+        cause = "its process died, perhaps for lack of memory" if isinstance(error, BrokenExecutor) else repr(error)
+        raise KernelError(f"fastText could not be trained: {cause}; fasttext_width = 0 does without it")
 
 
 def prepare(recipe: Recipe, questions: Questions, folder: Path, store: Store, clock: Clock) -> None:
@@ -142,12 +146,16 @@ def prepare(recipe: Recipe, questions: Questions, folder: Path, store: Store, cl
     threads = 1 if recipe.run.reproducible else allowed_cores(recipe.run.cores)
     with scratch_folder() as scratch, closing(WorkerProcess(1)) as worker:
         fasttext = worker.submit(partial(store_fasttext, store, own, threads, scratch)) if own else None
+        tick = partial(check_on, fasttext, clock)
         if "statistics" not in store and any(method.statistics != "none" for method in recipe.methods):
             with clock.stage("statistics"):
                 store["statistics"] = question_statistics(questions.texts, stored_corpus(store))
         if len(missing) > len(own):
             with clock.stage("vectors"):
-                store_vectors(store, missing, folder, clock)
+                store_vectors(store, missing, folder, tick)
         if fasttext:
             with clock.stage("fasttext"):
-                wait_for_fasttext(fasttext, clock)
+                while not wait([fasttext], timeout=0.2).done:
+                    tick()
+                tick()
+                clock.background_seconds = fasttext.result()

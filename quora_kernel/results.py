@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from quora_kernel import __version__
+from quora_kernel.errors import KernelError
 from quora_kernel.kaggle.output import write_csv, write_json
 from quora_kernel.kaggle.questions import Questions
 from quora_kernel.settings import Member, Recipe
 from quora_kernel.training.averaging import average
 from quora_kernel.training.ensemble import Ensemble
+from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import cut_for, scores_at
 
 LIBRARIES = ("torch", "numpy", "numba", "scipy", "pyarrow", "gensim", "joblib")
@@ -45,7 +47,7 @@ class Results:
         run, rows = self.recipe.run, len(self.qids)
         probabilities = average({member: values[:rows] for member, values in predictions.items()}, run.averaging)
         cut = cut_for(run.threshold, probabilities)
-        self.decision = {"threshold": cut, "models_used": len(predictions), "flagged": int(sum(probabilities > cut))}
+        self.decision = {"threshold": cut, "models_used": len(predictions), "flagged": int(np.sum(probabilities > cut))}
         if run.holdout:
             held_out = average({member: values[rows:] for member, values in predictions.items()}, run.averaging)
             labels = self.labels[self.ensemble.task.predict_rows[rows:]]
@@ -78,6 +80,18 @@ class Results:
             "versions": self.versions,
         }
         write_json(self.folder / "run.json", record)
+        return record
+
+    def conclude(self) -> dict[str, Any]:
+        """Write run.json for the last time, and say how the run went."""
+        record, clock = self.write_record(), self.ensemble.clock
+        if not self.ensemble.predictions():
+            raise KernelError(f"no model was trained, so there is no submission: {self.ensemble.gave_up[0]}")
+        if self.recipe.run.rehearse:
+            clock.log("rehearsed; there is no submission")
+            print(project(record, record["train_rows"], record["test_rows"], clock.budget_seconds).table())
+        else:
+            clock.log(self.summary())
         return record
 
     def summary(self) -> str:

@@ -113,8 +113,8 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
         raise KernelError(f"file_weights adds vectors up, so they need one width, not {widths}")
     rows = np.stack([lexicon.rows(file, block.steps) for file in block.files])  # (files, words)
     weights = np.array(block.weights, np.float32)[:, None] * (rows >= 0)
-    found = weights.any(0)
-    shares = torch.from_numpy(weights / np.where(found, weights.sum(0), 1))[..., None]
+    found = weights.sum(0) > 0
+    shares = torch.from_numpy(weights / np.maximum(weights.sum(0), 1e-30))[..., None]
 
     def mixed(words: np.ndarray) -> torch.Tensor:
         return torch.stack([part[rows[file, words]] * shares[file, words] for file, part in enumerate(values)]).sum(0)

@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 import torch
 
 from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.tables import DAMAGED_ARCHIVE
+from quora_kernel.kaggle.tables import DAMAGED_ARCHIVE, open_member
 from quora_kernel.settings import VECTOR_FILES
 
 LONGEST_VECTOR_LINE = 1 << 20  # bytes; a real one has about 2,600
 READ_BUFFER = 1 << 18
 PARSE_ROWS = 512
 VECTOR_HEADER = re.compile(rb"(\d+) ([1-9]\d*)\s*")
-NUMBERS = re.compile(rb"(?: [-+]?[\d.]+(?:[eE][-+]?\d+)?)+")
+NUMBERS = re.compile(rb"(?: [-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)++")
 
 Rows = Iterator[tuple[list[str], np.ndarray]]
 
@@ -54,9 +54,9 @@ def open_vectors(folder: Path, name: str) -> Iterator[io.BufferedReader]:
                 found = [entry for entry in archive.namelist() if f"/{entry}".endswith(f"/{member}")]
                 if not found:
                     raise FileNotFoundError
-                yield stack.enter_context(io.BufferedReader(archive.open(found[0])))  # type: ignore[type-var]
+                yield stack.enter_context(io.BufferedReader(open_member(archive, found[0])))  # type: ignore[arg-type]
             else:
-                yield stack.enter_context(open(path, "rb"))  # type: ignore[misc]
+                yield stack.enter_context(open(path, "rb"))
     except FileNotFoundError:
         raise KernelError(f"{shown}: the file is missing") from None
     except DAMAGED_ARCHIVE as error:
@@ -84,11 +84,12 @@ def check_length(length: int, number: int) -> None:
 
 def split_line(line: bytes, number: int, width: int) -> bytes | None:
     """A line's numbers, or None if its key has spaces, and so can't be a token."""
-    body = line.rstrip().partition(b" ")[2]
+    head, _, body = line.rstrip().partition(b" ")
     fields = body.count(b" ") + bool(body)
     if fields == width:
         return body
-    if fields > width and not NUMBERS.fullmatch(b" " + body):
+    # GloVe has ". . .", "at name@domain.com" and telephone numbers. A word with a number too many is a fault.
+    if fields > width and not (head.isalpha() and NUMBERS.fullmatch(b" " + body)):
         return None
     raise BrokenVectorsError(f"line {number}: {fields} numbers instead of {width}; wrong width or cut short")
 

@@ -38,8 +38,8 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
 
 
-def clear_output(folder: Path) -> Path | None:
-    """See that `folder` can be written, and move an earlier run's files to the folder returned."""
+def clear_output(folder: Path) -> None:
+    """See that `folder` can be written, and set an earlier run's files aside."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -47,9 +47,9 @@ def clear_output(folder: Path) -> Path | None:
         raise KernelError(f"{folder}: can't write the output here: {error.strerror}") from None
     earlier = [folder / name for name in OUTPUT_FILES if (folder / name).exists()]
     if not earlier:
-        return None
+        return
     aside = next(path for number in count(1) if not (path := folder / "earlier-runs" / str(number)).exists())
     aside.mkdir(parents=True)
     for file in earlier:
         file.rename(aside / file.name)
-    return aside
+    print(f"An earlier run's files are now in {aside}.")

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from quora_kernel.errors import KernelError
 
@@ -24,6 +24,13 @@ LINE_END = re.compile(r"\r*\n|\r")
 UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
 
 
+def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    try:
+        return archive.open(name)
+    except RuntimeError as error:  # a password, or Windows' Deflate64
+        raise KernelError(f"{archive.filename}: {error}; unpack it first") from None
+
+
 @contextmanager
 def open_table(path: Path) -> Iterator[IO[str]]:
     try:
@@ -33,7 +40,7 @@ def open_table(path: Path) -> Iterator[IO[str]]:
                 names = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
                 if len(names) != 1:
                     raise KernelError(f"{path}: must hold one file, not {len(names)}")
-                data = archive.open(names[0])
+                data: Any = open_member(archive, names[0])
             else:
                 data = (gzip.open if path.suffix == ".gz" else open)(path, "rb")
             # Bad bytes are let through as far as `checked_lines`, which knows their line.
@@ -43,7 +50,11 @@ def open_table(path: Path) -> Iterator[IO[str]]:
 
 
 def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(file.readline, LONGEST_ROW), ""), 1):
+    number, line = 0, ""
+    for following in iter(partial(file.readline, LONGEST_ROW), ""):
+        if following == "\r\n" and line.endswith("\r"):
+            continue  # the rest of a CR CR LF, which ends one line
+        number, line = number + 1, following
         if len(line) == LONGEST_ROW:
             raise KernelError(f"{path}, line {number}: longer than the limit of {LONGEST_ROW:,} characters")
         if (not line.isascii() or "\0" in line) and UNDECODED.search(line):
@@ -51,10 +62,15 @@ def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
         yield line
 
 
+def column_names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter), [])
+    return ["_".join(cell.replace('"', " ").lower().split()) for cell in cells]
+
+
 def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The index, delimiter and column names of the first line that names all of `columns`."""
     candidates = [
-        (index, delimiter, ["_".join(cell.strip(' "').lower().split()) for cell in line.rstrip().split(delimiter)])
+        (index, delimiter, column_names(line, delimiter))
         for index, line in enumerate(lines)
         for delimiter in DELIMITERS
     ]
@@ -84,7 +100,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[st
             for row in reader:
                 joined = "".join(row)
                 if joined and not joined.isspace():
-                    if len(row) < width or any(row[width:]):
+                    if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
                         raise csv.Error(f"{len(row)} fields, where the header has {width}")
                     if len(joined) > LONGEST_FIELD and max(map(len, row)) > LONGEST_FIELD:
                         raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,} characters")

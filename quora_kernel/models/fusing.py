@@ -1,5 +1,6 @@
 """What the numba loops share. They vectorise as long as each inner loop is short and touches few arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -15,8 +16,9 @@ LOOP_OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # nothing here allocates, and each view would cost an atomic reference count
 }
-fused: Any = numba.njit(**LOOP_OPTIONS)
-inner: Any = numba.njit(**LOOP_OPTIONS, no_cpython_wrapper=True, forceinline=True)  # for other loops to call
+fused: Callable[[Any], Any] = numba.njit(**LOOP_OPTIONS)
+# For what only other loops call.
+inner: Callable[[Any], Any] = numba.njit(**LOOP_OPTIONS, no_cpython_wrapper=True, forceinline=True)
 ONE, HALF = np.float32(1), np.float32(0.5)
 TANH_RANGE = np.float32(7.9)
 ABOVE = tuple(np.array([0.129336973, 0.00295969509, 1.15237236e-05], np.float32))

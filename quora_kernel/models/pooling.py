@@ -70,7 +70,7 @@ class PoolPacked(torch.autograd.Function):
         return pools
 
     @staticmethod
-    def backward(ctx: Any, d_pools: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, d_pools: Tensor) -> tuple[Tensor, None, None]:
         states, starts, lengths, peaks = ctx.saved_tensors
         d_states = states.new_empty(states.shape)
         unpool_rows(*map(as_array, (d_pools.contiguous(), starts, lengths, peaks, d_states)))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 # torch gives fp32 products to MKL, which runs at under half of oneDNN's speed on AMD's processors.
-ONEDNN_FP32 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+ONEDNN_FP32 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -46,7 +46,7 @@ class Affine(torch.autograd.Function):
         ctx.save_for_backward(*inputs[:2])
 
     @staticmethod
-    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
         d_inputs = multiply(d_outputs, weight.to(inputs.dtype)) if ctx.needs_input_grad[0] else None
         return d_inputs, multiply(d_outputs.T, inputs).float(), d_outputs.sum(0).float()
@@ -60,8 +60,8 @@ class Affine(torch.autograd.Function):
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
     padded = padded_rows(rows)
-    outputs: Tensor = Affine.apply(padded, weight, bias)  # type: ignore[no-untyped-call]
-    return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-untyped-call, no-any-return]
+    outputs: Tensor = Affine.apply(padded, weight, bias)
+    return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]
 
 
 class Dense(nn.Linear):

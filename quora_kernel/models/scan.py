@@ -95,7 +95,7 @@ class Scan(torch.autograd.Function):
         ctx.save_for_backward(targets, weight)
 
     @staticmethod
-    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         (targets, weight), work = ctx.saved_tensors, ctx.work
         tape = work.gates.tape
         lanes, places, hidden = tape.states.shape
@@ -122,4 +122,4 @@ class Scan(torch.autograd.Function):
         model = torch.arange(info.batch_size, device=slots.device)[:, None, None]
         slots, targets = slots + model * projected.shape[1], targets + model * targets[0].numel()
         lanes = (tensor.flatten(0, 1) for tensor in (projected, slots, targets, weight, bias))
-        return Scan.apply(*lanes, work).unflatten(0, (info.batch_size, -1)), 0  # type: ignore[no-untyped-call]
+        return Scan.apply(*lanes, work).unflatten(0, (info.batch_size, -1)), 0

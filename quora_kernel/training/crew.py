@@ -29,11 +29,24 @@ copyreg.pickle(type(torch.ops), lambda _: (getattr, (torch, "ops")))
 @dataclass(frozen=True)
 class Failure:
     cause: str
-    # Without their source lines: of a notebook's cell, only the parent has those.
-    frames: Sequence[tuple[str, int | None, str, None]] = ()
+    frames: Sequence[tuple[str | None, int, str]] = ()  # file, line and function; no file stands for the script
 
-    def describe(self) -> str:
-        return "".join([self.cause, "\n", *traceback.format_list(self.frames)]).rstrip()  # type: ignore[arg-type]
+    @staticmethod
+    def of(error: Exception) -> "Failure":
+        frames = [
+            (
+                None if frame.f_globals.get("__name__") == "__main__" else frame.f_code.co_filename,
+                line,
+                frame.f_code.co_name,
+            )
+            for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        return Failure(f"{type(error).__name__}: {error}", frames)
+
+    def describe(self, script: str) -> str:
+        """Functions that were sent by value have lost their file, so the parent names it."""
+        frames = [traceback.FrameSummary(file or script, line, name) for file, line, name in self.frames]
+        return "".join([self.cause, "\n", *traceback.format_list(frames)]).rstrip()
 
 
 def epoch_job(
@@ -45,10 +58,7 @@ def epoch_job(
         counter = np.memmap(counter_file, np.int64)
         return train_epoch(task, DeviceArrays(store, device), members, epoch, checkpoints, then_predict, counter.fill)
     except Exception as error:
-        frames = [
-            (frame.filename, frame.lineno, frame.name, None) for frame in traceback.extract_tb(error.__traceback__)
-        ]
-        return Failure(f"{type(error).__name__}: {error}", frames)
+        return Failure.of(error)
 
 
 class Worker:

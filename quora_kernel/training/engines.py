@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ def separate_steps(
 ) -> Iterator[Tensor]:
     """Each model on its own, on batches as long as their longest question."""
     batches = [
-        torch.from_numpy(np.concatenate(plan.batches)).to(labels.device).split(list(map(len, plan.batches)))  # type: ignore[no-untyped-call]
+        torch.from_numpy(np.concatenate(plan.batches)).to(labels.device).split(list(map(len, plan.batches)))
         for plan in plans
     ]
     for step in range(len(batches[0])):
@@ -32,7 +33,7 @@ def separate_steps(
             batch = layout(learner.dataset, rows[step], plan.caps[step], augment=True)
             loss = binary_cross_entropy_with_logits(learner.network(batch), labels[rows[step]])
             learner.optimizer.zero_grad()
-            learner.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+            learner.scaler.scale(loss).backward()
             losses.append(loss.detach())
         yield torch.stack(losses)
 
@@ -50,7 +51,7 @@ def share_buffers(networks: Sequence[nn.Module]) -> dict[str, Tensor]:
 
 def captured(step: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], Tensor]:
     """`step` as a CUDA graph. `undo` takes back what the steps of warming up changed."""
-    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(WARM_UP_STEPS):
@@ -80,7 +81,7 @@ def stacked_steps(learners: Sequence[Learner], plans: Sequence[Plan], labels: Te
     initial = {name: buffer.clone() for name, buffer in buffers.items()}
     parameters = [dict(network.named_parameters()) for network in networks]
 
-    def logits(weights: dict[str, Tensor], *tensors: Tensor) -> Tensor:
+    def logits(weights: dict[str, Tensor], *tensors: Any) -> Tensor:
         result: Tensor = torch.func.functional_call(networks[0], weights, (StaticBatch(packing, *tensors),))
         return result
 
@@ -96,7 +97,7 @@ def stacked_steps(learners: Sequence[Learner], plans: Sequence[Plan], labels: Te
         stacked = torch.vmap(logits, randomness="different")(weights | buffers, *map(torch.stack, fields))
         losses = binary_cross_entropy_with_logits(stacked, labels[rows], reduction="none").mean(1)
         scaled = [learner.scaler.scale(loss) for learner, loss in zip(learners, losses, strict=True)]
-        torch.stack(scaled).sum().backward()  # type: ignore[no-untyped-call]
+        torch.stack(scaled).sum().backward()
         return losses.detach()
 
     def undo() -> None:

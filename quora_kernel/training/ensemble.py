@@ -55,8 +55,8 @@ class Ensemble:
         self.began = time.monotonic()
 
     def predictions(self) -> dict[Member, np.ndarray]:
-        """Of the models that have ended, or until one has, of each model's latest sound epoch."""
-        teams = self.ended or [team for team in self.teams if team.probabilities]
+        """Of the models that have ended, or until one has finished, of each model's latest sound epoch."""
+        teams = self.ended if self.finished() else [team for team in self.teams if team.probabilities]
         pairs = [pair for team in teams for pair in zip(team.members, team.probabilities, strict=True)]
         return dict(sorted(pairs, key=lambda pair: pair[0].number))
 
@@ -116,7 +116,7 @@ class Ensemble:
                 for team, result, seconds in crew.collect(timeout=0.25):
                     if isinstance(result, Failure):
                         self.schedule.active.remove(team)
-                        self.give_up(team.members, f"left out: {result.describe()}")
+                        self.give_up(team.members, f"left out: {result.describe(form_teams.__code__.co_filename)}")
                     else:
                         self.charge(result, seconds)
                         self.take(team, result)
@@ -128,8 +128,9 @@ class Ensemble:
                     yield after
         for teams, what in ((self.schedule.active, "cut off"), (self.schedule.waiting, "not started")):
             self.give_up([member for team in teams for member in team.members], f"{what}, to keep to the budget")
-        if not self.ended and self.predictions():
-            self.give_up(list(self.predictions()), "counted at the last epoch done, as no model finished")
+        ended = [member for team in self.ended for member in team.members]
+        unended = [member for member in self.predictions() if member not in ended]
+        self.give_up(unended, "counted at the last epoch done, as no model finished")
 
     def hand_out(self, crew: Crew) -> None:
         while crew.idle and (team := self.schedule.next_team(crew.busy(), self.clock.left(), bool(self.predictions()))):

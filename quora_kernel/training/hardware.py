@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from llvmlite.binding import get_host_cpu_features
@@ -43,6 +43,12 @@ def has_bf16() -> bool:
     return platform.machine() in ("x86_64", "AMD64") and bool(get_host_cpu_features().get("avx512bf16"))
 
 
+def cpu_hardware(run: RunSettings, engine: str) -> Hardware:
+    cores = allowed_cores(run.cores)
+    dtype = torch.bfloat16 if run.precision == "auto" and engine == "ragged" and has_bf16() else torch.float32
+    return Hardware("cpu", f"{cores} CPU core{'s' * (cores > 1)}", engine, dtype, cores, ("cpu",) * cores)
+
+
 def choose_hardware(run: RunSettings, clock: Clock) -> Hardware:
     cores, half = allowed_cores(run.cores), run.precision == "auto"
     if run.device == "cuda" or (run.device == "auto" and torch.cuda.is_available()):
@@ -55,9 +61,14 @@ def choose_hardware(run: RunSettings, clock: Clock) -> Hardware:
             engine = "padded" if run.engine == "auto" else run.engine
             name = f"{len(places)} x {torch.cuda.get_device_name()}"
             return Hardware("cuda", name, engine, torch.float16 if half else torch.float32, cores, places)
-    engine = "ragged" if run.engine == "auto" else run.engine
-    dtype = torch.bfloat16 if half and engine == "ragged" and has_bf16() else torch.float32
-    return Hardware("cpu", f"{cores} CPU core{'s' * (cores > 1)}", engine, dtype, cores, ("cpu",) * cores)
+    return cpu_hardware(run, "ragged" if run.engine == "auto" else run.engine)
+
+
+def fallback(hardware: Hardware, run: RunSettings) -> Hardware | None:
+    """What to try when no model could be trained: a plainer engine, and then the CPU."""
+    if hardware.engine == "stacked":
+        return replace(hardware, engine="padded")
+    return cpu_hardware(run, "ragged") if hardware.device == "cuda" else None
 
 
 def settle_worker(device: str, threads: int) -> None:

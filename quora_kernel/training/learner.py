@@ -59,6 +59,9 @@ class Learner:
             saved = torch.load(io.BytesIO(checkpoint), weights_only=True)
             for name, part in self.parts().items():
                 part.load_state_dict(saved[name])
+            for state in self.optimizer.state.values():
+                if "mu_product" in state:  # NAdam reads it on the host at every step, but loading moves it
+                    state["mu_product"] = state["mu_product"].cpu()
             self.average.values = {name: value.to(dataset.device) for name, value in saved["average"].items()}
 
     def parts(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def projected_batches(network: nn.Module, dataset: Dataset, rows: np.ndarray) ->
         used = torch.zeros(len(dataset.blocks[0]), dtype=torch.bool)
         for _, ids, _ in packed:
             used[ids] = True
-        projected = torch.cat([project(dataset.vectors(words)) for words in used.nonzero()[:, 0].split(2048)])  # type: ignore[operator, no-untyped-call]
+        projected = torch.cat([project(dataset.vectors(words)) for words in used.nonzero()[:, 0].split(2048)])  # type: ignore[operator]
         place = used.cumsum(0) - 1
         for (batch, _), (packing, ids, lengths) in zip(batches, packed, strict=True):
             yield RaggedBatch(packing, projected, place[ids], lengths, dataset.statistics[batch].float(), True)

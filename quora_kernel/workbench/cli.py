@@ -52,24 +52,22 @@ def demo_data_command(given: argparse.Namespace) -> None:
 
 
 def cv_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.validation.study import cross_validate
+    from quora_kernel.workbench.validation.running import cross_validate
 
-    study = cross_validate(chosen_recipe(given), given.input, given.output, given.folds, given.scheduler)
-    print(f"\n{study}\n\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}.")
+    study = cross_validate(chosen_recipe(given), given.input, given.output, given.folds, given.scheduler, given.rule)
+    print(f"\n{study}\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}.")
 
 
 def ablate_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.validation.ablation import ablate, published_ablations
+    from quora_kernel.workbench.validation.ablation import ablate
 
     recipe = chosen_recipe(given)
     others = {" ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set}
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
-        others[other] = load_recipe(name, config, parse_assignments(given.set))
-    result = ablate(
-        recipe, others or published_ablations(recipe), given.input, given.output, given.folds, given.scheduler
-    )
-    print(f"\n{result}")
+        others[other] = load_recipe(name, config, {"seed": recipe.run.seed} | parse_assignments(given.set))
+    table = ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
+    print(f"\n{table.to_string(index=False)}")
 
 
 def whole_number(text: str) -> int:
@@ -115,7 +113,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--train-rows", metavar="N", type=whole_number, help="size to project to (default: the competition's)")
     add("--test-rows", metavar="N", type=whole_number, help="likewise")
 
-    command("cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe)
+    add = command("cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe)
+    add("--rule", help="pooled, least-loss, least-loss-rank or expected-f1 (default: for the recipe's threshold)")
 
     add = command("ablate", ablate_command, "compare configurations on the same folds and seeds", data, folds, recipe)
     add(

@@ -97,9 +97,9 @@ def kernel_source(recipe: Recipe) -> str:
 
 def kernel_notebook(source: str) -> str:
     kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    cell = nbformat.v4.new_code_cell(source, id="kernel")  # type: ignore[no-untyped-call]
-    notebook = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernelspec})  # type: ignore[no-untyped-call]
-    return f"{nbformat.writes(notebook)}\n"  # type: ignore[no-untyped-call]
+    cell = nbformat.v4.new_code_cell(source, id="kernel")
+    notebook = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernelspec})
+    return f"{nbformat.writes(notebook)}\n"
 
 
 def kernel_metadata(recipe: Recipe, kernel_id: str | None) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def kernel_metadata(recipe: Recipe, kernel_id: str | None) -> dict[str, Any]:
     )
     if not (match := KERNEL_ID.fullmatch(kernel_id)):
         raise KernelError(
-            f"the kernel id must be OWNER/SLUG, with a slug of 5 to 50 small letters, digits and hyphens, not {kernel_id!r}"
+            f"the kernel id {kernel_id!r} must be OWNER/SLUG, with a slug of 5 to 50 small letters, digits and hyphens"
         )
     on_gpu = recipe.run.device != "cpu"
     return {

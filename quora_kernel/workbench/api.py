@@ -1,0 +1,31 @@
+"""The Python interface, for notebooks and scripts. docs/api.md describes it."""
+
+from quora_kernel.errors import KernelError
+from quora_kernel.kaggle.questions import read_questions
+from quora_kernel.pipeline import run_recipe
+from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.demo_data import write_demo_data
+from quora_kernel.workbench.dry_run import dry_run
+from quora_kernel.workbench.kernel_files import build
+from quora_kernel.workbench.scoring import score
+from quora_kernel.workbench.validation.ablation import ablate
+from quora_kernel.workbench.validation.plots import plot_study
+from quora_kernel.workbench.validation.report import mistakes
+from quora_kernel.workbench.validation.running import cross_validate
+from quora_kernel.workbench.validation.saved import open_study
+
+__all__ = [
+    "KernelError",
+    "ablate",
+    "build",
+    "cross_validate",
+    "dry_run",
+    "load_recipe",
+    "mistakes",
+    "open_study",
+    "plot_study",
+    "read_questions",
+    "run_recipe",
+    "score",
+    "write_demo_data",
+]

@@ -1,0 +1,1 @@
+"""Cross-validation, thresholds, ablations and their report."""
