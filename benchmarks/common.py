@@ -13,13 +13,19 @@ from quora_kernel.workbench.measuring import run_measured
 BASELINE = Path(__file__).with_name("plain_kernel.py")
 
 
-def run_kernel(script: Path, folder: Path, *settings: str, output: Path | None = None) -> dict[str, Any]:
-    """The run's run.json, with its peak memory and its rates over all workers."""
+def run_kernel(
+    script: Path, folder: Path, *settings: str, output: Path | None = None, watch_memory: bool = False
+) -> dict[str, Any]:
+    """The run's run.json, with its rates over all workers. Watching its memory slows it by several percent."""
     with tempfile.TemporaryDirectory() as scratch:
         output = output or Path(scratch)
         options = [word for setting in settings for word in ("--set", setting)]
         command = [sys.executable, str(script), "--input", str(folder), "--output", str(output), *options]
-        status, peak = run_measured(command, stdout=sys.stderr)
+        status, peak = (
+            run_measured(command, stdout=sys.stderr)
+            if watch_memory
+            else (subprocess.call(command, stdout=sys.stderr), 0)
+        )
         if status:
             raise subprocess.CalledProcessError(status, command)
         record: dict[str, Any] = json.loads((output / "run.json").read_text())

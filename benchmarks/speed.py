@@ -56,6 +56,7 @@ def total(stages: dict[str, Any], *names: str) -> float:
 def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cache: Path) -> list[Row]:
     plain = time_baseline(baseline, warmed(folder), BASELINE_STEPS)
     ours = run_kernel(script, warmed(folder), "rehearse=true", f"cache={cache}")
+    gigabytes = run_kernel(script, folder, "rehearse=true", watch_memory=True)["gigabytes"]
     fp32 = run_kernel(script, folder, "rehearse=true", f"cache={cache}", "precision=fp32")
     # Without fastText beside them, to time the other stages as the baseline's are: alone.
     solo = ("rehearse=true", "fasttext_width=0", "hidden=8")
@@ -75,7 +76,7 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
         ("Reading, tokens, vocabulary and statistics, s", total(plain, "text", "features"),
          total(alone, "read", "tokens", "statistics"), ".1f"),
         ("Everything before the first step, s", plain_before, before + ours["warm_up_seconds"], ".0f"),
-        ("Peak memory (PSS), GB", plain["gigabytes"], ours["gigabytes"], ".1f"),
+        ("Peak memory (PSS), GB", plain["gigabytes"], gigabytes, ".1f"),
         ("The whole run (projected), s", plain_run, sum(project(ours, *sizes, 7200).projected.values()), ",.0f"),
         ("The whole run in fp32 alone (projected), s", plain_run,
          before + total(dict(project(fp32, *sizes, 7200).projected), "train", "predict"), ",.0f"),

@@ -84,8 +84,6 @@ def stored_corpus(store: Store) -> Corpus:
 def store_tokens(store: Store, questions: Questions, members: Sequence[Member]) -> None:
     if "words" not in store:
         corpus = tokenize(questions.texts)
-        if not len(corpus.tokens):
-            raise KernelError("every question is empty")
         store["tokens", 0], store["offsets", 0] = corpus.tokens, corpus.offsets
         store["words"] = np.frombuffer(" ".join(corpus.words).encode(), np.uint8)
     for limit in {member.method.vocabulary_limit for member in members}:

@@ -19,6 +19,8 @@ from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, finish, record_in, run, start, wait_until
 
+DIVERGE = "members = [replace(members[0], method=replace(members[0].method, learning_rate=1e9))]"
+
 
 def sabotaged(kernel, folder, code):
     """The kernel, with `code` run at the start of each epoch's job."""
@@ -52,7 +54,7 @@ def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_as
 def test_models_that_fail_are_left_out_and_the_others_count(kernel, demo, tmp_path):
     faults = [
         "if members[0].number == 1 and epoch == 1: os.kill(os.getpid(), signal.SIGKILL)",
-        "if members[0].number == 2: members = [replace(members[0], method=replace(members[0].method, learning_rate=1e9))]",
+        f"if members[0].number == 2: {DIVERGE}",
         "if members[0].number == 4: raise MemoryError('no room')",
     ]
     done = run(sabotaged(kernel, tmp_path, faults), demo, "models=4", cwd=tmp_path / "out")
@@ -86,7 +88,7 @@ def test_a_broken_gensim_gets_one_line(kernel, demo, tmp_path):
 
 
 def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_path):
-    fault = "if epoch: members = [replace(members[0], method=replace(members[0].method, learning_rate=1e9))]"
+    fault = f"if epoch: {DIVERGE}"
     done = run(sabotaged(kernel, tmp_path, [fault]), demo, cwd=tmp_path / "out")
     assert done.returncode == 1
     assert done.stderr == "error: no model was trained, so there is no submission: model 1 left out: diverged\n"

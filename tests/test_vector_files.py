@@ -80,6 +80,7 @@ BROKEN = {
     "key 'cat': a value is huge or not a number": ("glove", b"dog 1 2 3\ncat 1 nan 3\n"),
     "line 2: longer than the limit": ("glove", b"dog 1 2 3\n" + b"x" * (3 * LONGEST_VECTOR_LINE)),
     "line 1: longer than the limit": ("glove", b"x" * (3 * LONGEST_VECTOR_LINE)),
+    "line 1: lines end in CR alone": ("glove", b"dog 1 2 3\rcat 1 2 3\r"),
     "line 1: expected a header": ("glove", b""),
     "row 3: cut short": ("google-news", b"3 3\ncat " + ROW + b"dog " + ROW + b"at " + ROW[:5]),
     "row 1: more follows": ("google-news", b"1 2\ncat " + ROW),

@@ -70,6 +70,8 @@ def read_head(file: io.BufferedReader) -> tuple[int | None, int, bytes]:
     line = file.readline(LONGEST_VECTOR_LINE).removeprefix(b"\xef\xbb\xbf")
     if header := VECTOR_HEADER.fullmatch(line):
         return int(header[1]), int(header[2]), b""
+    if b"\r" in line.rstrip():
+        raise BrokenVectorsError("line 1: lines end in CR alone; save the file with LF or CRLF")
     check_length(len(line), 1)
     numbers = [run[0] for run in NUMBERS.finditer(line.rstrip()) if run.end() == len(line.rstrip())]
     if not numbers:

@@ -1,5 +1,6 @@
 """The competition's tables."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,13 +20,20 @@ class Questions:
     test_qids: list[str]
 
 
+def parse_number(cell: str) -> float:
+    """With a decimal point or comma. NaN if it is no number."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
 def parse_label(cell: str, path: Path, line: int) -> int:
-    if cell in LABEL_SPELLINGS:
-        return LABEL_SPELLINGS[cell]
-    whole, _, decimals = cell.strip().lower().replace(",", ".").partition(".")
-    if whole not in LABEL_SPELLINGS or decimals.strip("0"):
+    word = cell.strip().lower()
+    label = LABEL_SPELLINGS[word] if word in LABEL_SPELLINGS else parse_number(word)
+    if label not in (0, 1):
         raise KernelError(f"{path}, line {line}: the label {cell[:40]!r} is neither 0 nor 1")
-    return LABEL_SPELLINGS[whole]
+    return int(label)
 
 
 def read_by_qid(path: Path, column: str) -> dict[str, tuple[int, str]]:
@@ -50,6 +58,8 @@ def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
     if len(set(labels)) < 2:
         found = f"every label is {labels[0]}" if labels else "there are no rows under the header"
         raise KernelError(f"{path}: {found}; training needs both classes")
+    if not any(map(str.strip, texts)):
+        raise KernelError(f"{path}: every question is empty")
     return texts, np.array(labels, np.int8)
 
 

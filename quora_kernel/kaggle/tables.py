@@ -94,7 +94,8 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         index, delimiter, names = find_header(path, top, columns)
         places = [names.index(column) for column in columns]
         width = max(place for place, name in enumerate(names) if name) + 1
-        reader = csv.reader(chain(top[index + 1 :], lines), delimiter=delimiter, strict=True)
+        spaced = top[index].count(f"{delimiter} ") >= width - 1  # then those spaces are not the cells' own
+        reader = csv.reader(chain(top[index + 1 :], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
         line = index + 2
         try:
             for row in reader:

@@ -63,7 +63,7 @@ class StaticBatch:
         targets = torch.stack([2 * torch.arange(len(mirror), device=mirror.device), 2 * mirror + 1])
         work = Pass(self.packing.counts, self.gates(recurrent.cell), torch.is_grad_enabled())
         weights = recurrent.both("weight_hh"), recurrent.both("bias_hh")
-        states: Tensor = Scan.apply(projected.reshape(2 * len(projected), -1), slots, targets, *weights, work)
+        states: Tensor = Scan.apply(projected.reshape(2 * len(projected), -1), slots, targets, *weights, work)  # type: ignore[no-untyped-call]
         return states.reshape(len(mirror), -1)
 
     def pool(self, states: Tensor) -> Pools:
@@ -78,4 +78,4 @@ class RaggedBatch(StaticBatch):
         return partial(FusedGates, cell.fused_steps)
 
     def pool(self, states: Tensor) -> Pools:
-        return Pools(*PoolPacked.apply(states, self.packing.starts, self.lengths))
+        return Pools(*PoolPacked.apply(states, self.packing.starts, self.lengths))  # type: ignore[no-untyped-call]

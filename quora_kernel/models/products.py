@@ -60,7 +60,7 @@ class Affine(torch.autograd.Function):
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
     padded = padded_rows(rows)
-    outputs: Tensor = Affine.apply(padded, weight, bias)
+    outputs: Tensor = Affine.apply(padded, weight, bias)  # type: ignore[no-untyped-call]
     return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]
 
 

@@ -122,4 +122,4 @@ class Scan(torch.autograd.Function):
         model = torch.arange(info.batch_size, device=slots.device)[:, None, None]
         slots, targets = slots + model * projected.shape[1], targets + model * targets[0].numel()
         lanes = (tensor.flatten(0, 1) for tensor in (projected, slots, targets, weight, bias))
-        return Scan.apply(*lanes, work).unflatten(0, (info.batch_size, -1)), 0
+        return Scan.apply(*lanes, work).unflatten(0, (info.batch_size, -1)), 0  # type: ignore[no-untyped-call]

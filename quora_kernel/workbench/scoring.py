@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.questions import parse_label, read_by_qid
+from quora_kernel.kaggle.questions import parse_label, parse_number, read_by_qid
 from quora_kernel.training.thresholds import best_cut, f1
 
 
@@ -22,11 +22,8 @@ def cells_for(qids: Sequence[str], path: Path, column: str) -> list[tuple[int, s
 
 
 def parse_probability(cell: str, path: Path, line: int) -> float:
-    try:
-        if 0 <= (value := float(cell.replace(",", "."))) <= 1:
-            return value
-    except ValueError:
-        pass
+    if 0 <= (value := parse_number(cell)) <= 1:
+        return value
     raise KernelError(f"{path}, line {line}: {cell[:40]!r} is not a probability")
 
 
