@@ -1,5 +1,6 @@
 """Worker processes that can be started from a notebook cell, and that never outlive their parent."""
 
+import math
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.externals.loky.backend import reduction, resource_tracker
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -25,13 +26,15 @@ def allowed_cores(wanted: int) -> int:
     return wanted or int(cpu_count())
 
 
-def follow_parent(parent: int) -> None:
+def set_up_worker(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    # loky would take the buffers that training keeps for a leak, and start a worker that must compile anew.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -55,7 +58,7 @@ class WorkerProcess:
         pickled = bytes(reduction.dumps(job))
         try:
             self.pool = self.pool or ProcessPoolExecutor(
-                max_workers=1, initializer=follow_parent, initargs=(os.getpid(),), env=self.environment
+                max_workers=1, initializer=set_up_worker, initargs=(os.getpid(),), env=self.environment
             )
             future: Future[Result] = self.pool.submit(run_pickled, pickled)
         except BrokenExecutor:  # it died while idle, which need cost no job

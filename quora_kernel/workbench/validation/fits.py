@@ -24,7 +24,7 @@ from quora_kernel.store import Store, digest
 from quora_kernel.training.dataset import DeviceArrays, arrays_of
 from quora_kernel.training.hardware import choose_hardware, settle_worker
 from quora_kernel.training.loop import Task, train_epoch
-from quora_kernel.workers import follow_parent
+from quora_kernel.workers import set_up_worker
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def load_fit(path: Path, rows: np.ndarray) -> tuple[np.ndarray, float]:
 @contextmanager
 def workers_for(scheduler: str | None, count: int) -> Iterator[None]:
     if not scheduler:
-        starting = {"initializer": follow_parent, "initargs": (os.getpid(),)}
+        starting = {"initializer": set_up_worker, "initargs": (os.getpid(),)}
         with parallel_config("loky", n_jobs=count, inner_max_num_threads=1, **starting):
             yield
         return
