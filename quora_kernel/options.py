@@ -61,6 +61,11 @@ def check_options(settings: Any) -> None:
         object.__setattr__(settings, entry.name, value)
 
 
+def check_key(key: str, known: list[str]) -> None:
+    if key not in known:
+        raise KernelError(f"there is no setting {key!r}; {nearest(key, known)}")
+
+
 def flatten_keys(changes: Mapping[str, Any]) -> dict[str, Any]:
     """Turn tables into dotted keys: `{"a": {"b": 1}}` gives `{"a.b": 1}`."""
     flat = {}

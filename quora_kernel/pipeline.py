@@ -1,24 +1,21 @@
 """The kernel, top to bottom."""
 
-import argparse
-from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.errors import exit_on_failure
 from quora_kernel.kaggle.clock import Clock
 from quora_kernel.kaggle.inputs import find_input
 from quora_kernel.kaggle.output import clear_output
 from quora_kernel.kaggle.questions import Questions, read_questions
-from quora_kernel.options import parse_assignments
 from quora_kernel.preparation import check_needs, open_store, prepare
 from quora_kernel.results import Results
 from quora_kernel.settings import Recipe
 from quora_kernel.store import Store
 from quora_kernel.training.ensemble import Ensemble
 from quora_kernel.training.hardware import Hardware, choose_hardware, fallback
-from quora_kernel.training.tasks import held_out_rows, plan_members, plan_task
+from quora_kernel.training.holdout import held_out_rows
+from quora_kernel.training.tasks import plan_members, plan_task
 from quora_kernel.workers import scratch_folder
 
 
@@ -57,16 +54,3 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
         clock.check()
         results = fit_and_submit(recipe, questions, store, hardware, clock)
     return results.conclude()
-
-
-def main(recipe: Recipe, settings: Mapping[str, Any], arguments: Sequence[str], started: float) -> None:
-    parser = argparse.ArgumentParser(description=f"Train {recipe.name} and write submission.csv.")
-    parser.add_argument("--input", metavar="DIR", help="the competition's files (default: search Kaggle's mounts)")
-    parser.add_argument("--output", metavar="DIR", help="where to write (default: here)")
-    parser.add_argument("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="change settings")
-    given = vars(parser.parse_args(arguments))
-    with exit_on_failure():
-        changes = parse_assignments(given.pop("set")) | {key: value for key, value in given.items() if value}
-        # Before the settings are checked, or a mistyped one would leave the last run's submission in place.
-        clear_output(Path(str({"output": ".", **settings, **changes}["output"])).expanduser())
-        run_recipe(recipe.changed(settings, changes), started)

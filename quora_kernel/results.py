@@ -1,16 +1,13 @@
 """What a run leaves behind: submission.csv, probabilities.csv and run.json."""
 
-import platform
 from collections.abc import Mapping
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from quora_kernel import __version__
 from quora_kernel.errors import KernelError
+from quora_kernel.kaggle.machine import library_versions
 from quora_kernel.kaggle.output import write_csv, write_json
 from quora_kernel.kaggle.questions import Questions
 from quora_kernel.settings import Member, Recipe
@@ -22,21 +19,13 @@ from quora_kernel.training.thresholds import cut_for, scores_at
 LIBRARIES = ("torch", "numpy", "numba", "scipy", "pyarrow", "gensim", "joblib")
 
 
-def library_versions() -> dict[str, str]:
-    versions = {"quora-kernel": __version__, "python": platform.python_version()}
-    for library in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):  # not every recipe needs gensim
-            versions[library] = metadata.version(library)
-    return versions
-
-
 class Results:
     def __init__(self, recipe: Recipe, questions: Questions, ensemble: Ensemble) -> None:
         self.recipe, self.ensemble = recipe, ensemble
         self.folder = Path(recipe.run.output).expanduser()
         self.qids, self.labels = questions.test_qids, questions.labels
         self.decision: dict[str, Any] = {"threshold": None, "models_used": 0}
-        self.versions = library_versions()
+        self.versions = library_versions(*LIBRARIES)
 
     def write_submission(self, predictions: Mapping[Member, np.ndarray]) -> None:
         if not predictions:  # every model that had predicted has diverged since
@@ -69,8 +58,7 @@ class Results:
             "hardware": ensemble.hardware.describe(),
             "train_rows": len(self.labels),
             "test_rows": len(self.qids),
-            "seconds": round(clock.elapsed(), 2),
-            "stage_seconds": {stage: round(seconds, 3) for stage, seconds in clock.stage_seconds.items()},
+            **clock.record(),
             "fasttext_pass_seconds": round(clock.background_seconds, 3),
             "warm_up_seconds": round(ensemble.warm_up_seconds, 3),
             "workers": ensemble.workers,

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from quora_kernel.errors import KernelError, nearest
-from quora_kernel.options import check_options, flatten_keys, option, option_values
+from quora_kernel.errors import KernelError
+from quora_kernel.kernel_settings import KernelSettings
+from quora_kernel.options import check_key, check_options, flatten_keys, option, option_values
 
 VECTOR_FILES = {
     "glove": "glove.840B.300d/glove.840B.300d.txt",
@@ -19,28 +20,22 @@ RANK_THRESHOLD = re.compile(r"rank:(0?\.\d+)")
 
 
 @dataclass(frozen=True)
-class RunSettings:
+class RunSettings(KernelSettings):
     """What holds for the whole run."""
 
     models: int = option(6, "how many models to average, if the clock allows", low=1, high=1000)
-    seed: int = option(0, "of the first model; the others count on from it", high=2**32)
     threshold: float | str = option(0.36, 'a probability, "rank:0.927" or "expected-f1"', object)
     averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
-    budget_seconds: float = option(7200.0, "the script ends within this time of its start", low=1)
     holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
     rehearse: bool = option(False, "only time a few hundred steps and project the run")
-    device: str = option("auto", "where to train", choices=("auto", "cpu", "cuda"))
     engine: str = option("auto", "how to run the RNN", choices=("auto", "ragged", "padded", "stacked"))
-    precision: str = option("auto", "auto takes 16-bit products where fast", choices=("auto", "fp32"))
     cores: int = option(0, "CPU cores to use; 0 for all that are allowed", high=1024)
     gpus: int = option(1, "GPUs to share the models among", low=1)
     reproducible: bool = option(False, "train fastText on one thread, as its threads race")
-    input: str = option("", "folder of the competition's files; empty to search Kaggle's mounts")
-    output: str = option(".", "folder to write to")
     cache: str = option("", "local folder that keeps prepared text and vectors between runs")
 
     def __post_init__(self) -> None:
-        check_options(self)
+        super().__post_init__()
         if isinstance(self.threshold, float) and 0 < self.threshold < 1:
             object.__setattr__(self, "threshold", float(self.threshold))
             if self.averaging == "rank":
@@ -144,8 +139,7 @@ class Recipe:
         known = run_keys + method_keys + [f"{name}.{key}" for name in methods for key in method_keys]
         for layer in layers:
             for key, value in sorted(flatten_keys(layer).items(), key=lambda item: "." in item[0]):
-                if key not in known:
-                    raise KernelError(f"there is no setting {key!r}; {nearest(key, known)}")
+                check_key(key, known)
                 name, _, setting = key.rpartition(".")
                 for changes in [run] if key in run_keys else [methods[name]] if name else methods.values():
                     changes[setting] = value

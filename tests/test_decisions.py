@@ -67,7 +67,7 @@ def files(tmp_path):
 
 def test_the_score_command_matches_rows_by_qid(files, capsys):
     main(["score", str(files[0]), str(files[1]), "--probabilities", str(files[2])])
-    expected = "F1 0.4000 (precision 0.3333, recall 0.5000); the best threshold, 0.2500, would give 1.0000\n"
+    expected = "F1 0.4000, precision 0.3333, recall 0.5000, best threshold 0.2500, best F1 1.0000\n"
     assert capsys.readouterr().out == expected
 
 

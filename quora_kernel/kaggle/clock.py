@@ -42,11 +42,18 @@ class Clock:
         if self.left() < 0:
             raise KernelError(f"budget_seconds = {self.budget_seconds:g} does not even cover preparation")
 
+    def charge(self, stage: str, seconds: float) -> None:
+        self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
+
+    def record(self) -> dict[str, object]:
+        stages = {stage: round(seconds, 3) for stage, seconds in self.stage_seconds.items()}
+        return {"seconds": round(self.elapsed(), 2), "stage_seconds": stages}
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Time a stage of preparation."""
         self.check()
         began = time.monotonic()
         yield
-        self.stage_seconds[name] = time.monotonic() - began
-        self.log(f"{name}: {self.stage_seconds[name]:.1f} s")
+        self.charge(name, time.monotonic() - began)
+        self.log(f"{name}: {time.monotonic() - began:.1f} s")

@@ -15,19 +15,24 @@ QUORA_FILES = (
 
 
 def missing_files(folder: Path, needed: Sequence[Sequence[str]]) -> list[str]:
-    return [names[0] for names in needed if not any((folder / name).exists() for name in names)]
+    return [names[0] for names in needed if not any(path.exists() for name in names for path in folder.glob(name))]
 
 
-def find_input(given: str, needed: Sequence[Sequence[str]] = QUORA_FILES) -> Path:
-    """The one folder, at or below `given` or else Kaggle's mounts, that has the needed files."""
+def input_folders(given: str) -> list[Path]:
+    """`given`, or else Kaggle's mounts, and the data sets there."""
     searched = [given] if given else KAGGLE_MOUNTS
     roots = [root for name in searched if (root := Path(name).expanduser()).is_dir()]
     if not roots:
         raise KernelError(f"there is no folder {' or '.join(searched)}; attach the data, or name it with --input")
-    if given and not missing_files(roots[0], needed):
-        return roots[0]
     below = [path for root in roots for path in (root, *root.glob("*"), *root.glob("competitions/*"))]
-    folders = sorted({path.resolve() for path in below if path.is_dir()})
+    return sorted({path.resolve() for path in below if path.is_dir()})
+
+
+def find_input(given: str, needed: Sequence[Sequence[str]] = QUORA_FILES) -> Path:
+    """The one input folder that has the needed files."""
+    folders = input_folders(given)
+    if given and not missing_files(Path(given).expanduser(), needed):
+        return Path(given).expanduser()
     fitting = [folder for folder in folders if not missing_files(folder, needed)]
     if len(fitting) > 1:
         raise KernelError(f"both {fitting[0]} and {fitting[1]} fit; choose with --input or the setting `input`")
@@ -41,3 +46,12 @@ def find_table(folder: Path, stem: str) -> Path:
     """The plain file if it is there, else a packed one."""
     paths = [folder / f"{stem}.csv{packing}" for packing in ("", ".gz", ".zip")]
     return next((path for path in paths if path.exists()), paths[0])
+
+
+def find_model(name: str, given_input: str) -> str:
+    """The folder `name`; or else a folder of the input that is called as the model is; or else the name."""
+    if Path(name).expanduser().is_dir():
+        return str(Path(name).expanduser().resolve())
+    called = Path(name).name
+    attached = (path for folder in input_folders(given_input) for path in (folder, folder / called))
+    return next((str(path) for path in attached if path.name == called and (path / "config.json").exists()), name)

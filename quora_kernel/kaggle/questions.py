@@ -1,16 +1,14 @@
 """The competition's tables."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from quora_kernel.errors import KernelError
+from quora_kernel.kaggle.cells import parse_label
 from quora_kernel.kaggle.inputs import find_table
-from quora_kernel.kaggle.tables import read_rows
-
-LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
+from quora_kernel.kaggle.tables import read_by_key, read_rows
 
 
 @dataclass(frozen=True)
@@ -18,36 +16,6 @@ class Questions:
     texts: list[str]  # the training rows, then the test rows
     labels: np.ndarray  # of the training rows
     test_qids: list[str]
-
-
-def parse_number(cell: str) -> float:
-    """With a decimal point or comma. NaN if it is no number."""
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return math.nan
-
-
-def parse_label(cell: str, path: Path, line: int) -> int:
-    word = cell.strip().lower()
-    label = LABEL_SPELLINGS[word] if word in LABEL_SPELLINGS else parse_number(word)
-    if label not in (0, 1):
-        raise KernelError(f"{path}, line {line}: the label {cell[:40]!r} is neither 0 nor 1")
-    return int(label)
-
-
-def read_by_qid(path: Path, column: str) -> dict[str, tuple[int, str]]:
-    """Each qid's line and its cell of `column`, in the file's order."""
-    rows: dict[str, tuple[int, str]] = {}
-    for line, (qid, cell) in read_rows(path, ("qid", column)):
-        if not qid.strip():
-            raise KernelError(f"{path}, line {line}: the qid is empty")
-        if qid in rows:
-            raise KernelError(f"{path}, line {line}: the qid {qid[:40]!r} repeats line {rows[qid][0]}")
-        rows[qid] = line, cell
-    if not rows:
-        raise KernelError(f"{path}: there are no rows under the header")
-    return rows
 
 
 def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
@@ -64,6 +32,6 @@ def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def read_questions(folder: Path) -> Questions:
-    test = read_by_qid(find_table(folder, "test"), "question_text")
+    test = read_by_key(find_table(folder, "test"), "qid", "question_text")
     texts, labels = read_labelled(find_table(folder, "train"))
-    return Questions(texts + [text for _, text in test.values()], labels, list(test))
+    return Questions(texts + [text for _, (text,) in test.values()], labels, list(test))

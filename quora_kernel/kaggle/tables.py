@@ -85,7 +85,7 @@ def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[i
     return index, delimiter, names
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's line number and its cells for `columns`, as the text that they are."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     with open_table(path) as file:
@@ -95,7 +95,9 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         places = [names.index(column) for column in columns]
         width = max(place for place, name in enumerate(names) if name) + 1
         spaced = top[index].count(f"{delimiter} ") >= width - 1  # then those spaces are not the cells' own
-        reader = csv.reader(chain(top[index + 1 :], lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        quote = '"' if quoted_tabs or delimiter != "\t" else None
+        rest = chain(top[index + 1 :], lines)
+        reader = csv.reader(rest, delimiter=delimiter, quotechar=quote, skipinitialspace=spaced, strict=True)
         line = index + 2
         try:
             for row in reader:
@@ -111,3 +113,17 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[st
                 line = index + 2 + reader.line_num
         except csv.Error as error:
             raise KernelError(f"{path}, line {line}: {error}; check the row's quotes") from None
+
+
+def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, list[str]]]:
+    """Each key's line and its cells of `columns`, in the file's order."""
+    rows: dict[str, tuple[int, list[str]]] = {}
+    for line, (name, *cells) in read_rows(path, (key, *columns)):
+        if not name.strip():
+            raise KernelError(f"{path}, line {line}: the {key} is empty")
+        if name in rows:
+            raise KernelError(f"{path}, line {line}: the {key} {name[:40]!r} repeats line {rows[name][0]}")
+        rows[name] = line, cells
+    if not rows:
+        raise KernelError(f"{path}: there are no rows under the header")
+    return rows

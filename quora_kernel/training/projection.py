@@ -12,27 +12,33 @@ GROW_WITH_TEXT = ("read", "tokens", "statistics")
 
 @dataclass(frozen=True)
 class Projection:
-    heading: str
-    measured: Mapping[str, float]
-    projected: Mapping[str, float]
+    record: Mapping[str, Any]  # the run.json that it starts from
+    train_rows: int
+    test_rows: int
     budget_seconds: float
-    models: int
-    models_that_fit: int
+    projected: Mapping[str, float]
+    models_that_fit: int | None = None
 
     def fits(self) -> bool:
-        return self.models <= self.models_that_fit
+        return sum(self.projected.values()) <= self.budget_seconds - safety_margin(self.budget_seconds)
 
     def table(self) -> str:
-        rows = [(stage, self.measured[stage], seconds) for stage, seconds in self.projected.items()]
-        rows.append(("total", sum(self.measured.values()), sum(self.projected.values())))
-        verdict = "Within" if self.fits() else "OVER"
+        measured = self.record["stage_seconds"]
+        rows = [(stage, measured[stage], seconds) for stage, seconds in self.projected.items()]
+        rows.append(("total", sum(measured.values()), sum(self.projected.values())))
+        verdict = (
+            f"{'Within' if self.fits() else 'OVER'} the budget of {self.budget_seconds:,.0f} s, "
+            f"less a margin of {safety_margin(self.budget_seconds):.0f} s"
+        )
+        if self.models_that_fit is not None:
+            verdict += (
+                f": {self.models_that_fit:,} models would fit, and the recipe has {self.record['settings']['models']}"
+            )
         return "\n".join([
-            self.heading,
+            f"Projected to {self.train_rows:,} training and {self.test_rows:,} test rows on {self.record['hardware']}:",
             f"{'stage':<12}{'measured, s':>14}{'projected, s':>14}",
-            *(f"{stage:<12}{measured:>14,.1f}{projected:>14,.0f}" for stage, measured, projected in rows),
-            f"{verdict} the budget of {self.budget_seconds:,.0f} s, less a margin of "
-            f"{safety_margin(self.budget_seconds):.0f} s: {self.models_that_fit:,} models would fit, "
-            f"and the recipe has {self.models}.",
+            *(f"{stage:<12}{taken:>14,.1f}{projected:>14,.0f}" for stage, taken, projected in rows),
+            f"{verdict}.",
         ])  # fmt: skip
 
 
@@ -62,11 +68,6 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     fixed = sum(projected.values()) - sum(training + predicting for _, training, predicting in members)
     room = budget_seconds - safety_margin(budget_seconds) - fixed
     totals = islice(accumulate(training + predicting for _, training, predicting in cycle(costs)), 100_000)
-    return Projection(
-        f"Projected to {train_rows:,} training and {test_rows:,} test rows on {record['hardware']}:",
-        measured,
-        {stage: max(seconds, 0) for stage, seconds in projected.items()},
-        budget_seconds,
-        settings["models"],
-        models_that_fit=len(list(takewhile(lambda total: total <= room, totals))),
-    )
+    fitting = len(list(takewhile(lambda total: total <= room, totals)))
+    stages = {stage: max(seconds, 0) for stage, seconds in projected.items()}
+    return Projection(record, train_rows, test_rows, budget_seconds, stages, fitting)

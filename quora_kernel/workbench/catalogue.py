@@ -10,9 +10,13 @@ from typing import Any
 
 from quora_kernel import recipes
 from quora_kernel.errors import KernelError, nearest
+from quora_kernel.extras.pronouns.settings import Pronouns
+from quora_kernel.extras.recipe import ExtraRecipe
 from quora_kernel.settings import Recipe
+from quora_kernel.workbench.competitions.competition import Competition
 
 DEFAULT_RECIPE = "stats-gru"
+EXTRA_RECIPES: dict[str, ExtraRecipe] = {Pronouns.name: Pronouns()}
 
 
 def recipe_names() -> list[str]:
@@ -23,10 +27,11 @@ def named_recipe(name: str) -> Recipe:
     """`a+b` blends two recipes: it has the models of both, and the rest of a's run settings."""
     parts = []
     for part in name.split("+"):
+        if part in EXTRA_RECIPES:
+            raise KernelError(f"{part} is for another competition, so it can't be blended")
         if part not in recipe_names():
-            raise KernelError(
-                f"there is no recipe {part!r}; {nearest(part, recipe_names())} (of {', '.join(recipe_names())})"
-            )
+            known = [*recipe_names(), *EXTRA_RECIPES]
+            raise KernelError(f"there is no recipe {part!r}; {nearest(part, known)} (of {', '.join(known)})")
         module = part.replace("-", "_")
         recipe = getattr(import_module(f"{recipes.__name__}.{module}"), module.upper(), None)
         if not isinstance(recipe, Recipe):
@@ -49,10 +54,16 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def load_recipe(
     name: str | None = None, config: str | Path | None = None, settings: Mapping[str, Any] | None = None
-) -> Recipe:
-    """The recipe `name`, changed by the TOML file `config`, and then by `settings`."""
+) -> Any:
+    """The `Recipe` or `ExtraRecipe` called `name`, changed by the TOML file `config` and then by `settings`."""
     saved = read_config(config) if config else {}
     saved_name = str(saved.pop("recipe", name or DEFAULT_RECIPE))
     if name and name != saved_name:
         raise KernelError(f"{config} is for the recipe {saved_name}, not {name}")
-    return named_recipe(saved_name).changed(saved, settings or {})
+    return (EXTRA_RECIPES.get(saved_name) or named_recipe(saved_name)).changed(saved, settings or {})
+
+
+def competition_of(recipe_name: str) -> Competition:
+    module = recipe_name if recipe_name in EXTRA_RECIPES else "quora"
+    competition: Competition = import_module(f"quora_kernel.workbench.competitions.{module}").COMPETITION
+    return competition

@@ -3,15 +3,15 @@
 import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from quora_kernel import __version__
 from quora_kernel.errors import KernelError, exit_on_failure
 from quora_kernel.options import parse_assignments
-from quora_kernel.settings import Recipe
-from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, load_recipe, recipe_names
+from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, EXTRA_RECIPES, load_recipe, recipe_names
 
 
-def chosen_recipe(given: argparse.Namespace) -> Recipe:
+def chosen_recipe(given: argparse.Namespace) -> Any:
     return load_recipe(given.recipe, given.config, parse_assignments(given.set))
 
 
@@ -31,9 +31,14 @@ def dry_run_command(given: argparse.Namespace) -> None:
 
     if given.kernel and (given.recipe or given.config or given.set):
         raise KernelError("--kernel runs a file as it is, so it can't go with --recipe, --config or --set")
-    sizes = {name: value for name in ("rows", "train_rows", "test_rows") if (value := getattr(given, name)) is not None}
     with scratch_folder() as scratch:
-        result = dry_run(given.kernel or build(chosen_recipe(given), scratch), given.input, **sizes)
+        result = dry_run(
+            given.kernel or build(chosen_recipe(given), scratch),
+            given.input,
+            given.rows,
+            given.train_rows,
+            given.test_rows,
+        )
     print(f"\n{result}")
     if not result.projection.fits():
         raise SystemExit(1)
@@ -79,7 +84,9 @@ def whole_number(text: str) -> int:
 def make_parser() -> argparse.ArgumentParser:
     recipe = argparse.ArgumentParser(add_help=False)
     recipe.add_argument(
-        "--recipe", metavar="NAME", help=f"{', '.join(recipe_names())}, or a blend A+B (default: {DEFAULT_RECIPE})"
+        "--recipe",
+        metavar="NAME",
+        help=f"{', '.join([*recipe_names(), 'a blend A+B', *EXTRA_RECIPES])} (default: {DEFAULT_RECIPE})",
     )
     recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
     recipe.add_argument(
@@ -126,7 +133,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--versus-set", metavar="KEY=VALUE", nargs="+", action="append", default=[], help="the same with these changes")
 
-    add = command("score", score_command, "check a submission and print its F1")
+    add = command("score", score_command, "check a submission and print its score")
     add("submission", help="qid,prediction")
     add("solution", help="qid,target")
     add("--probabilities", metavar="FILE", help="qid,probability: also print the best threshold")

@@ -9,18 +9,19 @@ import nbformat
 
 import quora_kernel
 from quora_kernel.errors import KernelError
+from quora_kernel.extras.recipe import ExtraRecipe
 from quora_kernel.kaggle.output import replacing, write_json
 from quora_kernel.options import options_of
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.bundler import Bundle
+from quora_kernel.workbench.catalogue import competition_of
 
-COMPETITION = "quora-insincere-questions-classification"
 PLACEHOLDER_OWNER = "your-kaggle-username"
 KERNEL_ID = re.compile(r"[\w.-]+/(?=.{5,50}$)([a-z0-9]+(?:-[a-z0-9]+)*)", re.ASCII)
 LARGEST_SOURCE = 1_000_000  # bytes, by Kaggle's rule
 
 SCRIPT = """\
-# Quora Insincere Questions Classification: the recipe {name}.
+# {title}: the recipe {name}.
 # Built by quora-kernel {version} (`quora-kernel build --recipe {name}`), with the SETTINGS below.
 #
 # On Kaggle, attach the competition's data and run this as a script or as one cell.
@@ -38,8 +39,9 @@ SETTINGS = {{
 {body}
 
 if __name__ == "__main__":
-    main(
-        Recipe({quoted_name}, ({methods})),
+    run_script(
+        {entry},
+        {recipe},
         SETTINGS,
         sys.argv[1:] if "__file__" in globals() else [],  # a cell's arguments are the notebook's own
         STARTED,
@@ -63,32 +65,44 @@ def setting_lines(settings: Any, indent: int) -> str:
     return "".join(lines)
 
 
-def settings_block(recipe: Recipe) -> str:
-    run = setting_lines(recipe.run, 4)
-    if len(recipe.methods) == 1:
-        return run + setting_lines(recipe.methods[0], 4)
-    return run + "".join(f"    {literal(one.name)}: {{\n{setting_lines(one, 8)}    }},\n" for one in recipe.methods)
+def settings_block(recipe: Recipe | ExtraRecipe) -> str:
+    run, methods = setting_lines(recipe.run, 4), recipe.methods if isinstance(recipe, Recipe) else ()
+    if len(methods) == 1:
+        return run + setting_lines(methods[0], 4)
+    return run + "".join(f"    {literal(one.name)}: {{\n{setting_lines(one, 8)}    }},\n" for one in methods)
 
 
-def kernel_source(recipe: Recipe) -> str:
-    bundle = Bundle(Path(quora_kernel.__file__).parent, reserved=("STARTED", "SETTINGS", "monotonic"))
-    bundle.add("quora_kernel.settings")
+def add_recipe(recipe: Recipe | ExtraRecipe, bundle: Bundle) -> str:
+    """Bundle what the recipe is made of, and return an expression for it that SETTINGS completes."""
+    bundle.add(type(recipe).__module__)
+    if isinstance(recipe, ExtraRecipe):
+        return f"{type(recipe).__name__}()"
     for network in (method.network for method in recipe.methods):
         if not network.__module__.startswith("quora_kernel.") or not network.__qualname__.isidentifier():
             raise KernelError(f"the network {network.__qualname__} must be a class in quora_kernel/models/")
         bundle.add(network.__module__)
-    bundle.add("quora_kernel.pipeline")
-    future, imports = bundle.import_lines()
     methods = [f"Method({literal(method.name)}, {method.network.__qualname__})" for method in recipe.methods]
+    return f"Recipe({literal(recipe.name)}, ({', '.join(methods)}{',' * (len(methods) == 1)}))"
+
+
+def kernel_source(recipe: Recipe | ExtraRecipe) -> str:
+    competition = competition_of(recipe.name)
+    bundle = Bundle(Path(quora_kernel.__file__).parent, reserved=("STARTED", "SETTINGS", "monotonic"))
+    expression = add_recipe(recipe, bundle)
+    module, _, entry = competition.entry.rpartition(".")
+    bundle.add(module)
+    bundle.add("quora_kernel.kaggle.script")
+    future, imports = bundle.import_lines()
     source = SCRIPT.format(
+        title=competition.title,
         name=literal(recipe.name)[1:-1],
-        quoted_name=literal(recipe.name),
         version=quora_kernel.__version__,
         future=future and f"\n{future}",
         imports=imports,
         settings=settings_block(recipe),
         body=bundle.body(),
-        methods=", ".join(methods) + "," * (len(methods) == 1),
+        entry=entry,
+        recipe=expression,
     )
     if len(source) >= LARGEST_SOURCE:
         raise KernelError(f"the kernel has {len(source):,} bytes, and Kaggle takes under {LARGEST_SOURCE:,}")
@@ -102,10 +116,10 @@ def kernel_notebook(source: str) -> str:
     return f"{nbformat.writes(notebook)}\n"
 
 
-def kernel_metadata(recipe: Recipe, kernel_id: str | None) -> dict[str, Any]:
-    kernel_id = (
-        kernel_id or f"{PLACEHOLDER_OWNER}/quora-{re.sub('[^a-z0-9]+', '-', recipe.name.lower())[:44].strip('-')}"
-    )
+def kernel_metadata(recipe: Recipe | ExtraRecipe, kernel_id: str | None) -> dict[str, Any]:
+    competition = competition_of(recipe.name)
+    slug = re.sub("[^a-z0-9]+", "-", f"{competition.slug.partition('-')[0]}-{recipe.name.lower()}")[:50].strip("-")
+    kernel_id = kernel_id or f"{PLACEHOLDER_OWNER}/{slug}"
     if not (match := KERNEL_ID.fullmatch(kernel_id)):
         raise KernelError(
             f"the kernel id {kernel_id!r} must be OWNER/SLUG, with a slug of 5 to 50 small letters, digits and hyphens"
@@ -121,11 +135,11 @@ def kernel_metadata(recipe: Recipe, kernel_id: str | None) -> dict[str, Any]:
         "enable_internet": False,  # left out, Kaggle's client takes it as true
         "enable_gpu": on_gpu,
         **({"machine_shape": "NvidiaTeslaT4"} if on_gpu else {}),
-        "competition_sources": [COMPETITION],
+        "competition_sources": [competition.slug],
     }
 
 
-def build(recipe: Recipe, output: str | Path = "dist", kernel_id: str | None = None) -> Path:
+def build(recipe: Recipe | ExtraRecipe, output: str | Path = "dist", kernel_id: str | None = None) -> Path:
     """Write kernel.py, kernel.ipynb and kernel-metadata.json, and return the script's path."""
     source, metadata, folder = kernel_source(recipe), kernel_metadata(recipe, kernel_id), Path(output)
     folder.mkdir(parents=True, exist_ok=True)

@@ -49,6 +49,8 @@ def ablate(
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """How each of `others` differs from `recipe`; by default they are the published ablations."""
+    for one in (recipe, *(others or {}).values()):
+        rule_for(one.run)  # refuses another competition's recipe
     others = others or published_ablations(recipe)
     if not others:
         raise KernelError(f"{recipe.name} has none of the parts in the published table; use --versus or --versus-set")

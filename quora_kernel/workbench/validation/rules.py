@@ -34,6 +34,8 @@ def rule_for(run: RunSettings, wanted: str | None = None) -> str:
 
     Taking the rule that scored best would flatter the headline F1, for differences that are mostly noise.
     """
+    if not isinstance(run, RunSettings):
+        raise KernelError("only the Quora recipes can be cross-validated here")
     if wanted is None:
         is_rank = RANK_THRESHOLD.fullmatch(str(run.threshold))
         return "expected-f1" if run.threshold == "expected-f1" else "least-loss-rank" if is_rank else "least-loss"

@@ -1,0 +1,1 @@
+"""Gendered Pronoun Resolution, after the 7th place."""

@@ -1,0 +1,45 @@
+"""The weights of encoders, models and name versions, and the floor under the probabilities."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+HEAD_WEIGHTS = (0.9, 0.1)  # the published blend of the two models, from which tuning starts
+FLOORS = np.arange(1, 21) / 1000
+
+
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The competition's score: rows are scaled to sum to 1, and kept from 0."""
+    right = probabilities[np.arange(len(labels)), labels] / probabilities.sum(1)
+    return float(-np.log(right.clip(1e-15, 1 - 1e-15)).mean())
+
+
+@dataclass(frozen=True)
+class Blend:
+    encoders: list[float]
+    models: list[float]
+    versions: list[float]
+    floor: float = 0.005
+
+    def apply(self, predictions: np.ndarray) -> np.ndarray:
+        """From (encoders, models, versions, rows, classes) to (rows, classes)."""
+        mixed = np.einsum("e,m,v,emvrc->rc", self.encoders, self.models, self.versions, predictions).clip(self.floor)
+        probabilities: np.ndarray = mixed / mixed.sum(1, keepdims=True)
+        return probabilities
+
+
+def tune_blend(labels: np.ndarray, predictions: np.ndarray) -> Blend:
+    """On out-of-fold predictions."""
+    encoders, models, versions = predictions.shape[:3]
+
+    def blend_of(logits: np.ndarray) -> Blend:
+        return Blend(*(softmax(part).tolist() for part in np.split(logits, [encoders, encoders + models])))
+
+    def loss(blend: Blend) -> float:
+        return log_loss(labels, blend.apply(predictions))
+
+    start = np.concatenate([np.zeros(encoders), np.log(HEAD_WEIGHTS), np.zeros(versions)])
+    tuned = blend_of(minimize(lambda logits: loss(blend_of(logits)), start, method="L-BFGS-B").x)
+    return min((replace(tuned, floor=floor) for floor in FLOORS.tolist()), key=loss)

@@ -1,0 +1,80 @@
+"""Nested folds: the inner ones stop training, and the outer ones give predictions that training never saw."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.model_selection import KFold
+from torch import Tensor, nn
+
+from quora_kernel.extras.pronouns.heads import HEADS
+from quora_kernel.extras.pronouns.settings import Pronouns
+
+PATIENCE = 4  # epochs without a better validation loss
+SCORED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Examples:
+    vectors: Tensor  # of each distinct version of each row
+    versions: Tensor  # (rows, versions): places in `vectors`
+    features: Tensor  # (rows, candidates, features)
+    labels: Tensor  # of the training rows, which come first
+
+    def logits(self, head: nn.Module, rows: Tensor, version: Tensor | int) -> Tensor:
+        logits: Tensor = head(self.vectors.index_select(0, self.versions[rows, version]), self.features[rows])
+        return logits
+
+    @torch.no_grad()
+    def predict(self, head: nn.Module, rows: Tensor) -> np.ndarray:
+        """(versions, rows, classes)"""
+        head.eval()
+        by_version = [
+            torch.cat([self.logits(head, part, version) for part in rows.split(SCORED_AT_ONCE)])
+            for version in range(self.versions.shape[1])
+        ]
+        return torch.stack(by_version).softmax(-1).cpu().numpy()
+
+
+def fit_head(kind: type[nn.Module], examples: Examples, train: Tensor, valid: Tensor, recipe: Pronouns) -> nn.Module:
+    head = kind(examples.vectors, examples.features).to(train.device)
+    optimizer = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.1, fused=True)
+    versions = examples.versions.shape[1]
+    best, least, best_epoch = head, math.inf, 0
+    for epoch in range(recipe.epochs):
+        head.train()
+        for rows in train[torch.randperm(len(train))].split(recipe.batch_size):
+            logits = examples.logits(head, rows, torch.randint_like(rows, versions))
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(logits, examples.labels[rows]).backward()
+            optimizer.step()
+        with torch.no_grad():
+            logits = examples.logits(head.eval(), valid, valid % versions)  # the same versions each time
+        if (loss := nn.functional.cross_entropy(logits, examples.labels[valid]).item()) < least:
+            best, least, best_epoch = copy.deepcopy(head), loss, epoch
+        if epoch - best_epoch >= PATIENCE:
+            break
+    return best
+
+
+def split_rows(rows: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(rows[rest], rows[held]) for rest, held in KFold(folds, shuffle=True, random_state=0).split(rows)]
+
+
+def fit_outer_fold(examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns) -> np.ndarray:
+    """(heads, versions, wanted rows, classes): the mean over the inner folds of `rows`."""
+
+    def on_device(numbers: np.ndarray) -> Tensor:
+        return torch.from_numpy(numbers).to(examples.labels.device)
+
+    predictions = [
+        [
+            examples.predict(fit_head(kind, examples, on_device(train), on_device(valid), recipe), on_device(wanted))
+            for kind in HEADS
+        ]
+        for train, valid in split_rows(rows, recipe.inner_folds)
+    ]
+    mean: np.ndarray = np.mean(predictions, 0)
+    return mean

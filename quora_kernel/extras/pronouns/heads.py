@@ -1,0 +1,42 @@
+"""The two models. Each takes mention vectors and candidate features, and gives logits for A, B and NEITHER."""
+
+import torch
+from torch import Tensor, nn
+
+from quora_kernel.models.dropout import WideDropout
+from quora_kernel.models.products import Dense
+
+HEAD_WIDTH = 64
+
+
+class SpanPairScorer(nn.Module):
+    """After Lee et al., 2017: each span is scored with the pronoun, against a fixed 0 for no antecedent."""
+
+    def __init__(self, vectors: Tensor, features: Tensor) -> None:
+        super().__init__()
+        self.pair = nn.Sequential(WideDropout(0.4), Dense(5 * vectors.shape[-1], HEAD_WIDTH))
+        self.features = nn.Linear(features.shape[-1], HEAD_WIDTH)
+        self.score = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(HEAD_WIDTH, 1))
+
+    def forward(self, vectors: Tensor, features: Tensor) -> Tensor:
+        pronoun, spans = vectors[:, :1, 2].float().expand(-1, 2, -1), vectors[:, 1:, :3].float()
+        pairs = torch.cat([pronoun, spans.flatten(2), pronoun * spans[:, :, 2]], 2)
+        return nn.functional.pad(self.score(self.pair(pairs) + self.features(features))[..., 0], (0, 1))
+
+
+class MentionMlp(nn.Module):
+    """On the three mentions' means, from all the layers."""
+
+    def __init__(self, vectors: Tensor, features: Tensor) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            WideDropout(0.4), Dense(vectors[0, :, 2:].numel(), HEAD_WIDTH),
+            nn.ReLU(), nn.Dropout(0.5), nn.Linear(HEAD_WIDTH, 3),
+        )  # fmt: skip
+
+    def forward(self, vectors: Tensor, features: Tensor) -> Tensor:
+        logits: Tensor = self.layers(vectors[:, :, 2:].flatten(1).float())
+        return logits
+
+
+HEADS = (SpanPairScorer, MentionMlp)

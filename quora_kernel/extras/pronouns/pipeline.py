@@ -1,0 +1,126 @@
+"""The pronoun kernel, top to bottom."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from quora_kernel.errors import KernelError
+from quora_kernel.extras.encoders import Encoder
+from quora_kernel.extras.pronouns.blending import log_loss, tune_blend
+from quora_kernel.extras.pronouns.fitting import Examples, fit_outer_fold, split_rows
+from quora_kernel.extras.pronouns.linguistics import candidate_features
+from quora_kernel.extras.pronouns.mentions import layer_numbers, mention_vectors
+from quora_kernel.extras.pronouns.names import versions_of
+from quora_kernel.extras.pronouns.passages import CLASSES, Passage, corrected, read_gap
+from quora_kernel.extras.pronouns.settings import Pronouns
+from quora_kernel.kaggle.clock import Clock
+from quora_kernel.kaggle.inputs import find_model
+from quora_kernel.kaggle.machine import library_versions, product_dtype, usable_gpu
+from quora_kernel.kaggle.output import clear_output, write_csv, write_json
+
+CAUTION = 1.1  # on the time that the last encoder, or the last fold, took
+
+
+def encode_examples(passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns, clock: Clock) -> Examples:
+    places: dict[Passage, int] = {}  # a version in which no name could be replaced is encoded only once
+    versions = [
+        [places.setdefault(one, len(places)) for one in (versions_of(passage) if recipe.augment else [passage])]
+        for passage in passages
+    ]
+    vectors = mention_vectors(list(places), encoder, recipe.layers, recipe.max_tokens, clock.check)
+    features = [[candidate_features(passage, candidate) for candidate in (1, 2)] for passage in passages]
+    tensors = torch.tensor(versions), torch.tensor(features), torch.tensor([passage.label for passage in passages])
+    return Examples(*(tensor.to(encoder.device) for tensor in (vectors, *tensors)))
+
+
+def fit_encoder(examples: Examples, training_rows: int, recipe: Pronouns, clock: Clock) -> Iterator[np.ndarray]:
+    """After each outer fold, (heads, versions, rows, classes): out of fold, or NaN so far; then the test rows."""
+    test = np.arange(training_rows, len(examples.versions))
+    total, counts = (
+        np.zeros((2, examples.versions.shape[1], len(examples.versions), 3)),
+        np.zeros(len(examples.versions)),
+    )
+    for fold, (rest, held) in enumerate(split_rows(np.arange(training_rows), recipe.outer_folds)):
+        began, wanted = time.monotonic(), np.concatenate([held, test])
+        torch.manual_seed(recipe.seed + fold)
+        total[:, :, wanted] += fit_outer_fold(examples, rest, wanted, recipe)
+        counts[wanted] += 1
+        clock.charge("train", time.monotonic() - began)
+        yield total / np.where(counts, counts, np.nan)[:, None]
+        if CAUTION * (time.monotonic() - began) > clock.left():
+            return
+
+
+def submit(predictions: np.ndarray, train: list[Passage], test: list[Passage], output: Path) -> dict[str, Any]:
+    """Tune the blend on the rows that have been predicted out of fold, and write the submission."""
+    known = np.flatnonzero(np.isfinite(predictions[..., : len(train), :]).all((0, 1, 2, 4)))
+    labels = np.array([train[row].label for row in known])
+    blend = tune_blend(labels, predictions[..., known, :])
+    columns = dict(zip(CLASSES, blend.apply(predictions[..., len(train) :, :]).T.round(6).tolist(), strict=True))
+    write_csv(output / "submission.csv", {"ID": [passage.id for passage in test], **columns})
+    return {"blend": asdict(blend), "out_of_fold_log_loss": log_loss(labels, blend.apply(predictions[..., known, :]))}
+
+
+def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, Any]:
+    """Train, write the submission, and return what run.json holds."""
+    clock, output = Clock(recipe.budget_seconds, started), Path(recipe.output).expanduser()
+    clear_output(output)
+    on_gpu = usable_gpu(recipe, clock)
+    device, dtype = "cuda" if on_gpu else "cpu", product_dtype(recipe, on_gpu)
+    with clock.stage("read"):
+        train, test = read_gap(recipe.input)
+        if recipe.corrections:
+            train = list(corrected(train, Path(recipe.corrections).expanduser()))
+        if len(train) < 2 * max(recipe.outer_folds, recipe.inner_folds):
+            raise KernelError(f"{len(train)} training rows, besides those to predict, are too few for the folds")
+        encoders = [Encoder(find_model(name, recipe.input), device, dtype) for name in recipe.encoders]
+        for encoder in encoders:
+            layer_numbers(recipe.layers, encoder)
+
+    finished: list[np.ndarray] = []
+    gave_up, seconds, tuning = [], 0.0, {}
+    for encoder in encoders:
+        if CAUTION * seconds > clock.left():
+            gave_up.append(f"{encoder.place} not started, to keep to the budget")
+            continue
+        began = time.monotonic()
+        try:
+            with clock.stage("encode"):
+                examples = encode_examples(train + test, encoder, recipe, clock)
+        except KernelError as error:
+            if not finished:
+                raise
+            gave_up.append(f"{encoder.place} left out: {error}")
+            continue
+        for folds, predictions in enumerate(fit_encoder(examples, len(train), recipe, clock), 1):
+            if folds == recipe.outer_folds or not finished:
+                tuning = submit(np.stack([*finished, predictions]), train, test, output)
+                clock.log(f"{encoder.place}, fold {folds}: log loss {tuning['out_of_fold_log_loss']:.4f} out of fold")
+        if folds == recipe.outer_folds:
+            finished.append(predictions)
+        else:
+            gave_up.append(f"{encoder.place} stopped after {folds} of its folds, to keep to the budget")
+        seconds = time.monotonic() - began
+
+    name = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    record = {
+        "recipe": recipe.name,
+        **tuning,
+        "encoders_finished": len(finished),
+        "gave_up": gave_up,
+        "device": device,
+        "hardware": f"{name}, {str(dtype).removeprefix('torch.')}",
+        "train_rows": len(train),
+        "test_rows": len(test),
+        **clock.record(),
+        "settings": recipe.settings(),
+        "versions": library_versions("torch", "numpy", "transformers"),
+    }
+    write_json(output / "run.json", record)
+    clock.log("; ".join([f"wrote {output / 'submission.csv'}", *gave_up]))
+    return record
