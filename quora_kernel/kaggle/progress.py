@@ -20,7 +20,7 @@ class Progress:
         batch = os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch"
         self.watched = not batch and (sys.stdout.isatty() or in_notebook())
         self.bar = tqdm(
-            desc=title, total=total, unit=" rows", unit_scale=True, leave=False, smoothing=0,
+            desc=title, total=total, unit=" rows", unit_scale=True, leave=False, smoothing=0, mininterval=1,
             file=sys.stdout, disable=not self.watched,
         )  # fmt: skip
         self.title, self.total, self.clock = title, total, clock

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from quora_kernel.errors import KernelError
@@ -54,6 +55,8 @@ def fallback(hardware: Hardware, run: RunSettings) -> Hardware | None:
 def settle_worker(device: str, threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
+    for dtype in (np.float32, np.float64):
+        np.finfo(dtype)  # NumPy 2.1 warns if it first looks at these when denormals are off
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise take a slow path
     if device != "cpu":
         torch.cuda.set_device(device)
