@@ -6,8 +6,8 @@ INSTALLED := .venv/installed
 
 demo: $(INSTALLED)
 	$(BIN)/quora-kernel demo-data runs/demo
-	$(BIN)/python build_kernel.py
-	$(BIN)/quora-kernel dry-run --input runs/demo --kernel dist/kernel.py --train-rows 8000 --test-rows 2000
+	$(BIN)/python build_kernel.py --output runs/demo-kernel
+	$(BIN)/quora-kernel dry-run --input runs/demo --kernel runs/demo-kernel/kernel.py --train-rows 8000 --test-rows 2000
 
 test: lint
 	$(BIN)/pytest -n 2

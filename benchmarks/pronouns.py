@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks.common import print_table
 from quora_kernel.extras.encoders import Encoder
-from quora_kernel.extras.pronouns.mentions import mention_vectors
+from quora_kernel.extras.pronouns.mentions import layer_numbers, mention_vectors
 from quora_kernel.extras.pronouns.passages import read_passages
 from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.kaggle.machine import product_dtype
@@ -23,8 +23,9 @@ def main() -> None:
     parser.add_argument("--gap", type=Path, required=True)
     parser.add_argument("--encoder", required=True)
     parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--layers", type=int, nargs="+", default=Pronouns.layers)
     given = parser.parse_args()
-    passages, recipe = read_passages([given.gap], labelled=False)[: given.rows], Pronouns()
+    passages, recipe = read_passages([given.gap], labelled=False)[: given.rows], Pronouns(layers=given.layers)
 
     encoder = Encoder(given.encoder, "cpu", torch.float32)
     whole = encoder.load(transformers.AutoModel)
@@ -35,7 +36,8 @@ def main() -> None:
     seconds = {"The whole encoder, one text at a time": time.perf_counter() - began}
     for dtype in (product_dtype(recipe, on_gpu=False), torch.float32):
         encoder.dtype, began = dtype, time.perf_counter()
-        mention_vectors(passages, encoder, recipe.layers, recipe.max_tokens, lambda: None)
+        with encoder.loaded(max(layer_numbers(recipe.layers, encoder))):
+            mention_vectors(passages, encoder, recipe.layers, recipe.max_tokens, lambda: None)
         seconds[f"Ours, with loading, in {dtype}"] = time.perf_counter() - began
     plain = next(iter(seconds.values()))
     rows = [[name, f"{len(passages) / taken:.1f}", f"{plain / taken:.1f}"] for name, taken in seconds.items()]

@@ -138,8 +138,11 @@ class Recipe:
         run_keys, method_keys = list(option_values(self.run)), list(option_values(self.methods[0]))
         known = run_keys + method_keys + [f"{name}.{key}" for name in methods for key in method_keys]
         for layer in layers:
-            for key, value in sorted(flatten_keys(layer).items(), key=lambda item: "." in item[0]):
+            flat = flatten_keys(layer)
+            for key, value in sorted(flat.items(), key=lambda item: "." in item[0]):
                 check_key(key, known)
+                if all(f"{name}.{key}" in flat for name in methods):
+                    raise KernelError(f"{key} would have no effect, as each part has its own; change it there")
                 name, _, setting = key.rpartition(".")
                 for changes in [run] if key in run_keys else [methods[name]] if name else methods.values():
                     changes[setting] = value

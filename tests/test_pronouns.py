@@ -1,5 +1,6 @@
 import math
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -156,7 +157,8 @@ def test_an_over_long_text_loses_its_first_sentences_and_never_a_mention(encoder
 
 def test_batched_shallow_features_equal_the_whole_encoder_on_one_text(encoder):
     passages = [passage("with " * count + "[a:Anna] [b:Beth] [p:she]") for count in (5, 0, 30)]
-    vectors = mention_vectors(passages, encoder, [-2, 1], 256, lambda: None)
+    with encoder.loaded(2):
+        vectors = mention_vectors(passages, encoder, [-2, 1], 256, lambda: None)
     whole = BertModel.from_pretrained(encoder.place)
     for one, ours, count in zip(passages, vectors, (5, 0, 30), strict=True):
         hidden = whole(**encoder.tokenizer(one.text, return_tensors="pt"), output_hidden_states=True).hidden_states
@@ -178,7 +180,7 @@ def test_quotes_are_the_texts_own_unless_a_spreadsheet_added_them(tmp_path):
 def test_an_offset_that_misses_its_mention_gets_one_line(tmp_path):
     line = gap_line("x", passage("[a:Ann] met [b:Beth]; [p:she] ran."), 0).replace("Beth\t8", "Beth\t7")
     (tmp_path / "gap.tsv").write_text(HEADER + line)
-    with pytest.raises(KernelError, match=r"gap.tsv, line 2: b-offset '7' points at ' Bet', not at 'Beth'$"):
+    with pytest.raises(KernelError, match=r"gap.tsv, line 2: b-offset 7 points at ' Bet', not at 'Beth'$"):
         read_passages([tmp_path / "gap.tsv"], labelled=True)
 
 
@@ -215,6 +217,22 @@ def test_the_generated_kernel_learns_in_a_dry_run(gap, tmp_path):
 def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "CAUTION", 1e9)
     recipe = RECIPE.changed({"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"]})
-    first, second = pipeline.run_pronouns(recipe)["gave_up"]
-    assert ("stopped after 1 of its folds" in first, "not started" in second) == (True, True)
+    gave_up = pipeline.run_pronouns(recipe)["gave_up"]
+    expected = ("goes without other names", "stopped after 1 of its folds", "not started")
+    assert [part in message for part, message in zip(expected, gave_up, strict=True)] == [True] * 3
     assert score(tmp_path / "submission.csv", gap / "gap-development.tsv")["log_loss"] < 0.5
+
+
+def test_endless_training_keeps_to_the_budget(gap, tmp_path, monkeypatch):
+    monkeypatch.setattr("quora_kernel.extras.pronouns.fitting.PATIENCE", math.inf)
+    settings = {"input": str(gap), "output": str(tmp_path), "epochs": 10**9, "budget_seconds": 8}
+    assert pipeline.run_pronouns(RECIPE.changed(settings))["seconds"] < 8
+    assert (tmp_path / "submission.csv").exists()
+
+
+def test_an_encoder_folder_with_files_missing(gap, tmp_path):
+    shutil.copy(gap / "tiny/config.json", tmp_path)
+    with pytest.raises(KernelError, match=r"vocabulary is missing|can't load the encoder"):
+        Encoder(str(tmp_path), "cpu", torch.float32)
+    (tmp_path / "vocab.txt").write_text((gap / "tiny/vocab.txt").read_text() + "\nThe\nthe")
+    assert Encoder(str(tmp_path), "cpu", torch.float32).tokenizer.tokenize("The the") == ["The", "the"]

@@ -72,6 +72,7 @@ BROKEN = {
     "line 3: the label '7'": (HEADER + b"a,x,0\nb,y,7\n").replace(b"\n", b"\r\r\n"),
     "line 2: the label ''": HEADER + b"a,x,\n",
     "line 2: the label '0.5'": HEADER + b"a,x,0.5\n",
+    "line 2: the question runs on": HEADER + b'a,"Why,0\n' + b"0" * 20 + b',Is it 6",1\n',
     "every question is empty": HEADER + b"a,,0\nb, ,1\n",
     "every label is 0": HEADER + b"a,x,0\nb,y,0\n",
     "line 3: 4 fields": HEADER + b"a,x,0\nb,well, why,1\n",
@@ -96,6 +97,13 @@ def test_a_corrupt_archive_is_refused(name, tmp_path):
     (tmp_path / name).write_bytes(gzip.compress(table().encode())[:-20])
     with pytest.raises(KernelError, match="corrupt or cut short"):
         read_labelled(tmp_path / name)
+
+
+def test_spaces_that_align_the_columns_are_no_part_of_a_qid(tmp_path):
+    (tmp_path / "train.csv").write_text(table(), "utf-8")
+    (tmp_path / "test.csv").write_text("qid  , question_text\n007  , Why?\n")
+    questions = read_questions(tmp_path)
+    assert (questions.test_qids, questions.texts[-1]) == (["007"], "Why?")
 
 
 def test_a_repeated_test_qid_is_refused(tmp_path):
@@ -132,6 +140,7 @@ def test_two_folders_that_fit_are_refused(tmp_path):
 
 
 def test_a_missing_file_or_folder_is_named(tmp_path):
+    lay_out(tmp_path / "data/demo")  # must not be taken in its parent's place
     with pytest.raises(KernelError, match=r"data: missing test.csv$"):
         find_input(str(lay_out(tmp_path / "data", ["train.csv", "embeddings.zip"])))
     with pytest.raises(KernelError, match=r"no folder .*nowhere"):

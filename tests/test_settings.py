@@ -56,6 +56,12 @@ def test_a_wrong_setting_is_named(word, message):
         load_recipe(settings=parse_assignments([word]))
 
 
+def test_a_setting_that_every_part_overrides_is_refused():
+    best = load_recipe("best")
+    with pytest.raises(KernelError, match="epochs would have no effect"):
+        best.changed(best.settings() | {"epochs": 2})
+
+
 def test_a_wrong_recipe_is_named():
     with pytest.raises(KernelError, match="the nearest is 'lstm-conv'"):
         load_recipe("lstm_con")

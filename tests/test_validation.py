@@ -13,7 +13,8 @@ from quora_kernel.kaggle.output import write_csv
 from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study
 from quora_kernel.workbench.validation import running
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
-from quora_kernel.workbench.validation.uncertainty import f1_difference
+from quora_kernel.workbench.validation.study import Study
+from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference
 from tests.support import QUICK, ROOT, column, record_in, run
 
 RECIPE = load_recipe(settings=QUICK | {"models": 2})
@@ -120,6 +121,16 @@ def test_an_ablation_tells_a_real_loss_from_noise(validated):
     }
     table = ablate(RECIPE, folder / "input", folder / "out", others, folds=3)
     assert table.verdict.tolist() == ["", "within noise", "worse"]
+
+
+def test_the_luck_of_the_seeds_widens_an_interval():
+    # In each of two folds one model scores 1 and the other 0: a variance of 1/4 a fold, and 1/8 for their mean.
+    recipe = RECIPE.changed({"threshold": "expected-f1"})
+    fold = dict(zip(recipe.members(), np.array([[[0.1, 0.9]], [[0.8, 0.2]]]), strict=True))
+    study = Study(recipe, "expected-f1", np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), [fold, fold], 1)
+    assert study.seed_variance == pytest.approx(1 / 8)
+    widened = Estimate(1, -2, 4).widened((4 / 1.96) ** 2)
+    assert (widened.low, widened.high) == pytest.approx((-4, 6))
 
 
 def test_a_folds_threshold_is_chosen_without_it():

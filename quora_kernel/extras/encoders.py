@@ -1,10 +1,10 @@
 """Frozen transformer encoders, from a folder or by name."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 
 from quora_kernel.errors import KernelError
@@ -16,11 +16,21 @@ class Encoder:
     """Opening one reads only its tokenizer and configuration, so that a wrong name fails in the first seconds."""
 
     def __init__(self, place: str, device: str, dtype: torch.dtype) -> None:
+        try:
+            import transformers
+        except ImportError:
+            raise KernelError('transformers is not installed; it comes with the extra "extras"') from None
         transformers.logging.set_verbosity_error()  # it would list the weights of the layers left out
         transformers.logging.disable_progress_bar()
-        self.place, self.device, self.dtype = place, device, dtype
+        self.place, self.device, self.dtype, self.model_kind = place, device, dtype, transformers.AutoModel
         self.config = self.load(transformers.AutoConfig)
         self.tokenizer = self.load(transformers.AutoTokenizer)
+        self.model: Any = None
+        # With files missing, transformers makes do: with no vocabulary, or by lower-casing for a cased one.
+        if len(self.tokenizer) < self.config.vocab_size / 2:
+            raise KernelError(f"{place}: the encoder's vocabulary is missing (vocab.txt or tokenizer.json)")
+        if "The" in self.tokenizer.get_vocab() and self.tokenizer.tokenize("The") == ["the"]:
+            self.tokenizer = self.load(transformers.AutoTokenizer, do_lower_case=False)
 
     def load(self, kind: Any, **options: Any) -> Any:
         try:
@@ -31,12 +41,17 @@ class Encoder:
                 f"can't load the encoder {self.place}; with no internet, attach its folder: {cause}"
             ) from None
 
-    def states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-        """Each input's index and its (layers, tokens, width) states, counting layers from 1.
+    @contextmanager
+    def loaded(self, depth: int) -> Iterator[None]:
+        """Only the first `depth` layers are loaded, and so only they are run."""
+        self.model = self.load(self.model_kind, num_hidden_layers=depth).to(self.device, self.dtype).eval()
+        try:
+            yield
+        finally:
+            self.model = None
 
-        Inputs go in batches of about one length, and only as far as the deepest layer asked for.
-        """
-        model = self.load(transformers.AutoModel, num_hidden_layers=max(layers)).to(self.device, self.dtype).eval()
+    def states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Each input's index and its (layers, tokens, width) states, from batches of about one length."""
         waiting = sorted(range(len(inputs)), key=lambda index: len(inputs[index]))
         while waiting:
             size = max(1, ENCODE_TOKENS[self.device] // len(inputs[waiting[-1]]))
@@ -45,7 +60,7 @@ class Encoder:
                 {"input_ids": [inputs[index] for index in batch]}, padding_side="right", return_tensors="pt"
             )
             with torch.no_grad():
-                hidden = model(**padded.to(self.device), output_hidden_states=True).hidden_states
+                hidden = self.model(**padded.to(self.device), output_hidden_states=True).hidden_states
             states = torch.stack([hidden[layer] for layer in layers], 1).float().cpu()
             for index, own in zip(batch, states, strict=True):
                 yield index, own[:, : len(inputs[index])]

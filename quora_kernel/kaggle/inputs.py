@@ -31,8 +31,8 @@ def input_folders(given: str) -> list[Path]:
 def find_input(given: str, needed: Sequence[Sequence[str]] = QUORA_FILES) -> Path:
     """The one input folder that has the needed files."""
     folders = input_folders(given)
-    if given and not missing_files(Path(given).expanduser(), needed):
-        return Path(given).expanduser()
+    if given and len(missing_files(Path(given).expanduser(), needed)) < len(needed):
+        folders = [Path(given).expanduser()]  # it has some of them, so it is the one that was meant
     fitting = [folder for folder in folders if not missing_files(folder, needed)]
     if len(fitting) > 1:
         raise KernelError(f"both {fitting[0]} and {fitting[1]} fit; choose with --input or the setting `input`")

@@ -1,5 +1,6 @@
 """The competition's tables."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from quora_kernel.kaggle.cells import parse_label
 from quora_kernel.kaggle.inputs import find_table
 from quora_kernel.kaggle.tables import read_by_key, read_rows
 
+SWALLOWED_ROW = re.compile(r"\n[0-9a-f]{20}[,;\t|]")
+
 
 @dataclass(frozen=True)
 class Questions:
@@ -18,10 +21,17 @@ class Questions:
     test_qids: list[str]
 
 
+def checked_question(text: str, path: Path, line: int) -> str:
+    """A stray quote and a later one make valid CSV of the rows between them, as one question."""
+    if "\n" in text and SWALLOWED_ROW.search(text):
+        raise KernelError(f"{path}, line {line}: the question runs on into the next row; check its quotes")
+    return text
+
+
 def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
     texts, labels = [], []
     for line, (text, label) in read_rows(path, ("question_text", "target")):
-        texts.append(text)
+        texts.append(checked_question(text, path, line))
         labels.append(parse_label(label, path, line))
     if len(set(labels)) < 2:
         found = f"every label is {labels[0]}" if labels else "there are no rows under the header"
@@ -32,6 +42,8 @@ def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def read_questions(folder: Path) -> Questions:
-    test = read_by_key(find_table(folder, "test"), "qid", "question_text")
+    path = find_table(folder, "test")
+    test = read_by_key(path, "qid", "question_text")
+    test_texts = [checked_question(text, path, line) for line, (text,) in test.values()]
     texts, labels = read_labelled(find_table(folder, "train"))
-    return Questions(texts + [text for _, (text,) in test.values()], labels, list(test))
+    return Questions(texts + test_texts, labels, list(test))

@@ -33,6 +33,7 @@ def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
 
 @contextmanager
 def open_table(path: Path) -> Iterator[IO[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     try:
         with ExitStack() as stack:
             if path.suffix == ".zip":
@@ -87,7 +88,6 @@ def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[i
 
 def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's line number and its cells for `columns`, as the text that they are."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     with open_table(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
@@ -95,6 +95,7 @@ def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> I
         places = [names.index(column) for column in columns]
         width = max(place for place, name in enumerate(names) if name) + 1
         spaced = top[index].count(f"{delimiter} ") >= width - 1  # then those spaces are not the cells' own
+        aligned = top[index].count(f" {delimiter}") >= width - 1  # nor are these
         quote = '"' if quoted_tabs or delimiter != "\t" else None
         rest = chain(top[index + 1 :], lines)
         reader = csv.reader(rest, delimiter=delimiter, quotechar=quote, skipinitialspace=spaced, strict=True)
@@ -109,7 +110,7 @@ def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> I
                         raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,} characters")
                     if "\r" in joined:
                         row = [LINE_END.sub("\n", cell) for cell in row]
-                    yield line, [row[place] for place in places]
+                    yield line, [row[place].strip(" ") if aligned else row[place] for place in places]
                 line = index + 2 + reader.line_num
         except csv.Error as error:
             raise KernelError(f"{path}, line {line}: {error}; check the row's quotes") from None

@@ -53,11 +53,14 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def load_recipe(
-    name: str | None = None, config: str | Path | None = None, settings: Mapping[str, Any] | None = None
+    name: str | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    default: str = DEFAULT_RECIPE,
 ) -> Any:
     """The `Recipe` or `ExtraRecipe` called `name`, changed by the TOML file `config` and then by `settings`."""
     saved = read_config(config) if config else {}
-    saved_name = str(saved.pop("recipe", name or DEFAULT_RECIPE))
+    saved_name = str(saved.pop("recipe", name or default))
     if name and name != saved_name:
         raise KernelError(f"{config} is for the recipe {saved_name}, not {name}")
     return (EXTRA_RECIPES.get(saved_name) or named_recipe(saved_name)).changed(saved, settings or {})

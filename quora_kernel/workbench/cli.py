@@ -70,7 +70,7 @@ def ablate_command(given: argparse.Namespace) -> None:
     others = {" ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set}
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
-        others[other] = load_recipe(name, config, {"seed": recipe.run.seed} | parse_assignments(given.set))
+        others[other] = load_recipe(name, config, {"seed": recipe.run.seed} | parse_assignments(given.set), recipe.name)
     table = ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
     print(f"\n{table.to_string(index=False)}")
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from quora_kernel.extras.pronouns.heads import HEADS
 from quora_kernel.extras.pronouns.settings import Pronouns
+from quora_kernel.kaggle.clock import Clock
 
 PATIENCE = 4  # epochs without a better validation loss
 SCORED_AT_ONCE = 1024
@@ -38,7 +39,9 @@ class Examples:
         return torch.stack(by_version).softmax(-1).cpu().numpy()
 
 
-def fit_head(kind: type[nn.Module], examples: Examples, train: Tensor, valid: Tensor, recipe: Pronouns) -> nn.Module:
+def fit_head(
+    kind: type[nn.Module], examples: Examples, train: Tensor, valid: Tensor, recipe: Pronouns, clock: Clock
+) -> nn.Module:
     head = kind(examples.vectors, examples.features).to(train.device)
     optimizer = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.1, fused=True)
     versions = examples.versions.shape[1]
@@ -54,7 +57,7 @@ def fit_head(kind: type[nn.Module], examples: Examples, train: Tensor, valid: Te
             logits = examples.logits(head.eval(), valid, valid % versions)  # the same versions each time
         if (loss := nn.functional.cross_entropy(logits, examples.labels[valid]).item()) < least:
             best, least, best_epoch = copy.deepcopy(head), loss, epoch
-        if epoch - best_epoch >= PATIENCE:
+        if epoch - best_epoch >= PATIENCE or clock.left() < 0:
             break
     return best
 
@@ -63,18 +66,19 @@ def split_rows(rows: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarra
     return [(rows[rest], rows[held]) for rest, held in KFold(folds, shuffle=True, random_state=0).split(rows)]
 
 
-def fit_outer_fold(examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns) -> np.ndarray:
+def fit_outer_fold(
+    examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns, clock: Clock
+) -> np.ndarray:
     """(heads, versions, wanted rows, classes): the mean over the inner folds of `rows`."""
 
     def on_device(numbers: np.ndarray) -> Tensor:
         return torch.from_numpy(numbers).to(examples.labels.device)
 
-    predictions = [
-        [
-            examples.predict(fit_head(kind, examples, on_device(train), on_device(valid), recipe), on_device(wanted))
-            for kind in HEADS
-        ]
-        for train, valid in split_rows(rows, recipe.inner_folds)
-    ]
+    predictions: list[list[np.ndarray]] = []
+    for train, valid in split_rows(rows, recipe.inner_folds):
+        heads = [fit_head(kind, examples, on_device(train), on_device(valid), recipe, clock) for kind in HEADS]
+        if clock.left() < 0 and predictions:  # these were cut short
+            break
+        predictions.append([examples.predict(head, on_device(wanted)) for head in heads])
     mean: np.ndarray = np.mean(predictions, 0)
     return mean

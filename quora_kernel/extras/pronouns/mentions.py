@@ -47,7 +47,11 @@ def layer_numbers(layers: Sequence[int], encoder: Encoder) -> list[int]:
 
 
 def mention_vectors(
-    passages: Sequence[Passage], encoder: Encoder, layers: Sequence[int], max_tokens: int, tick: Callable[[], None]
+    passages: Sequence[Passage],
+    encoder: Encoder,
+    layers: Sequence[int],
+    max_tokens: int,
+    on_passage: Callable[[], None],
 ) -> Tensor:
     """(passages, mentions, 2 + layers, width): the first layer's first and last piece, then each layer's mean."""
     limit = min(max_tokens, encoder.config.max_position_embeddings)
@@ -56,5 +60,5 @@ def mention_vectors(
     for index, states in encoder.states(inputs, layer_numbers(layers, encoder)):
         for mention, (start, end) in enumerate(spans[index]):
             vectors[index, mention] = torch.cat([states[0, [start, end - 1]], states[:, start:end].mean(1)])
-        tick()
+        on_passage()
     return vectors

@@ -41,21 +41,21 @@ def unquoted(cell: str) -> str:
 
 
 def parse_passage(cells: Mapping[str, str], path: Path, line: int) -> Passage:
-    offsets = [parse_number(cells[f"{mention}-offset"]) for mention in MENTIONS]
-    starts = [int(offset) if offset.is_integer() and offset >= 0 else -1 for offset in offsets]
+    starts = []
+    for column in (f"{mention}-offset" for mention in MENTIONS):
+        offset = parse_number(unquoted(cells[column]))
+        if not (offset.is_integer() and offset >= 0):
+            raise KernelError(f"{path}, line {line}: {column} {cells[column][:40]!r} is not an offset")
+        starts.append(int(offset))
     words = [unquoted(cells[mention]).strip() for mention in MENTIONS]
-    for text in (unquoted(cells["text"]), cells["text"]):  # the offsets tell whose the quotes are
-        fitting = [
-            start >= 0 and word and text.startswith(word, start) for start, word in zip(starts, words, strict=True)
-        ]
-        if all(fitting):
-            break
-    else:
-        wrong = next(index for index, fits in enumerate(fitting) if not fits)
+
+    def misses(text: str) -> list[int]:
+        return [index for index, word in enumerate(words) if not (word and text.startswith(word, starts[index]))]
+
+    text = min(unquoted(cells["text"]), cells["text"], key=lambda text: len(misses(text)))  # whose the quotes are
+    for wrong in misses(text):
         column, found = f"{MENTIONS[wrong]}-offset", text[starts[wrong] :][: len(words[wrong])]
-        raise KernelError(
-            f"{path}, line {line}: {column} {cells[column]!r} points at {found!r}, not at {words[wrong]!r}"
-        )
+        raise KernelError(f"{path}, line {line}: {column} {starts[wrong]} points at {found!r}, not at {words[wrong]!r}")
     spans = tuple((start, start + len(word)) for start, word in zip(starts, words, strict=True))
     passage = Passage(unquoted(cells["id"]), text, spans, unquoted(cells["url"]))
     if LABEL_COLUMNS[0] not in cells:
@@ -100,4 +100,9 @@ def read_gap(given_input: str) -> tuple[list[Passage], list[Passage]]:
         folder = find_input(given_input, [[TRAINING_FILES]])
     to_predict = {passage.id for passage in test}
     training = read_passages(sorted(folder.glob(TRAINING_FILES)), labelled=True)
-    return [passage for passage in training if passage.id not in to_predict], test
+    kept = [passage for passage in training if passage.id not in to_predict]
+    if len(kept) < len(training):
+        print(
+            f"{len(training) - len(kept):,} labelled rows are left out of training, as their IDs are to be predicted."
+        )
+    return kept, test

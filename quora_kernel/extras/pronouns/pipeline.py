@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +24,44 @@ from quora_kernel.kaggle.clock import Clock
 from quora_kernel.kaggle.inputs import find_model
 from quora_kernel.kaggle.machine import library_versions, product_dtype, usable_gpu
 from quora_kernel.kaggle.output import clear_output, write_csv, write_json
+from quora_kernel.kaggle.progress import Progress
 
-CAUTION = 1.1  # on the time that the last encoder, or the last fold, took
+CAUTION = 1.1  # on estimates from what has been timed
 
 
-def encode_examples(passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns, clock: Clock) -> Examples:
-    places: dict[Passage, int] = {}  # a version in which no name could be replaced is encoded only once
-    versions = [
+def encode_passages(passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns, clock: Clock) -> torch.Tensor:
+    done = count(1)
+    with clock.stage("encode"), closing(Progress("encoding", len(passages), clock)) as progress:
+
+        def on_passage() -> None:
+            clock.check()
+            progress.show(next(done))
+
+        return mention_vectors(passages, encoder, recipe.layers, recipe.max_tokens, on_passage)
+
+
+def encode_examples(
+    passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns, clock: Clock, gave_up: list[str]
+) -> Examples:
+    """The passages as they are come first, and show whether there is time for the other versions."""
+    places = {passage: place for place, passage in enumerate(dict.fromkeys(passages))}
+    originals = len(places)
+    versions = torch.tensor([
         [places.setdefault(one, len(places)) for one in (versions_of(passage) if recipe.augment else [passage])]
         for passage in passages
-    ]
-    vectors = mention_vectors(list(places), encoder, recipe.layers, recipe.max_tokens, clock.check)
+    ])  # fmt: skip
+    began = time.monotonic()
+    with encoder.loaded(max(layer_numbers(recipe.layers, encoder))):
+        clock.charge("load", (loaded := time.monotonic()) - began)
+        vectors = encode_passages(list(places)[:originals], encoder, recipe, clock)
+        if renamed := list(places)[originals:]:
+            if CAUTION * (time.monotonic() - loaded) * len(renamed) / originals < clock.left():
+                vectors = torch.cat([vectors, encode_passages(renamed, encoder, recipe, clock)])
+            else:
+                gave_up.append(f"{encoder.place} goes without other names, to keep to the budget")
+                versions = versions[:, :1].expand_as(versions)
     features = [[candidate_features(passage, candidate) for candidate in (1, 2)] for passage in passages]
-    tensors = torch.tensor(versions), torch.tensor(features), torch.tensor([passage.label for passage in passages])
+    tensors = versions, torch.tensor(features), torch.tensor([passage.label for passage in passages])
     return Examples(*(tensor.to(encoder.device) for tensor in (vectors, *tensors)))
 
 
@@ -48,7 +75,7 @@ def fit_encoder(examples: Examples, training_rows: int, recipe: Pronouns, clock:
     for fold, (rest, held) in enumerate(split_rows(np.arange(training_rows), recipe.outer_folds)):
         began, wanted = time.monotonic(), np.concatenate([held, test])
         torch.manual_seed(recipe.seed + fold)
-        total[:, :, wanted] += fit_outer_fold(examples, rest, wanted, recipe)
+        total[:, :, wanted] += fit_outer_fold(examples, rest, wanted, recipe, clock)
         counts[wanted] += 1
         clock.charge("train", time.monotonic() - began)
         yield total / np.where(counts, counts, np.nan)[:, None]
@@ -83,16 +110,16 @@ def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, An
             layer_numbers(recipe.layers, encoder)
 
     finished: list[np.ndarray] = []
-    gave_up, seconds, tuning = [], 0.0, {}
+    gave_up: list[str] = []
+    seconds, tuning = 0.0, {}
     for encoder in encoders:
         if CAUTION * seconds > clock.left():
             gave_up.append(f"{encoder.place} not started, to keep to the budget")
             continue
         began = time.monotonic()
         try:
-            with clock.stage("encode"):
-                examples = encode_examples(train + test, encoder, recipe, clock)
-        except KernelError as error:
+            examples = encode_examples(train + test, encoder, recipe, clock, gave_up)
+        except (KernelError, RuntimeError, MemoryError) as error:  # out of time or of memory
             if not finished:
                 raise
             gave_up.append(f"{encoder.place} left out: {error}")

@@ -17,6 +17,7 @@ from quora_kernel.extras.pronouns.passages import (
     read_gap,
     read_passages,
 )
+from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.kaggle.inputs import find_model
 from quora_kernel.kaggle.output import write_csv
 from quora_kernel.training.projection import Projection
@@ -45,7 +46,10 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     write_passages(folder / "test_stage_1.tsv", sample[:scored], labelled=False)
     write_passages(solution, sample[:scored], labelled=True)
     # The sample is scored on the published labels, and may hold none of the corrected rows.
-    overrides = {"encoders": [find_model(name, given_input) for name in settings["encoders"]], "corrections": ""}
+    overrides = {
+        "encoders": [find_model(name, given_input) for name in Pronouns().changed(settings).encoders],
+        "corrections": "",
+    }
     return Sample(overrides, len(labelled), len(real_test))
 
 

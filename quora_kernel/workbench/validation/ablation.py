@@ -34,6 +34,7 @@ def comparison(study: Study, others: Mapping[str, Study]) -> pd.DataFrame:
     rows = [(study.recipe.name, f"{study.f1.value:.4f}", "", "", "1.00")]
     for name, other in others.items():
         change = f1_difference(study.labels, other.flagged, study.flagged)
+        change = change.widened(study.seed_variance + other.seed_variance)  # two lucky seeds are no better recipe
         verdict = "better" if change.low > 0 else "worse" if change.high < 0 else "within noise"
         cost = other.train_seconds / study.train_seconds
         rows.append((name, f"{other.f1.value:.4f}", f"{change:+}", verdict, f"{cost:.2f}"))

@@ -3,8 +3,10 @@
 import json
 import linecache
 import math
+import multiprocessing
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +80,8 @@ def fit_member(
     """The fit, its fold's probabilities after each epoch, and the seconds that training took."""
     hardware = choose_hardware(fit.run, Clock(math.inf))  # here, since a cluster's machines may differ
     device = hardware.places[turn % len(hardware.places)]
-    settle_worker(device, threads=1)  # however many fits there are, so that a resumed run gives what a whole one does
+    if multiprocessing.parent_process():  # given one worker, joblib runs the fits in the caller's own process
+        settle_worker(device, threads=1)
     engine = "padded" if hardware.engine == "stacked" else hardware.engine  # a fit is one model
     rows = np.flatnonzero(fold_of != fit.fold), np.flatnonzero(fold_of == fit.fold)
     task, on_device = Task(labels, *rows, engine, hardware.dtype), DeviceArrays(arrays, device)
@@ -139,19 +142,21 @@ def workers_for(scheduler: str | None, count: int) -> Iterator[None]:
         yield
 
 
-def run_fits(fits: Sequence[Fit], labels: np.ndarray, fold_of: np.ndarray, scheduler: str | None, clock: Clock) -> None:
+def run_fits(fits: Sequence[Fit], labels: np.ndarray, fold_of: np.ndarray, clock: Clock) -> None:
+    """Within `workers_for`."""
     to_do = list({fit.path: fit for fit in fits if not fit.path.exists()}.values())
     clock.log(f"{len(to_do)} fits to make; {len(fits) - len(to_do)} are saved already")
-    if not to_do:
-        return
-    count = len(choose_hardware(to_do[0].run, clock).places)
     jobs = (
         delayed(fit_member)(fit, {key: fit.store[key] for key in arrays_of(fit.member)}, labels, fold_of, turn)
         for turn, fit in enumerate(to_do)
     )
-    with workers_for(scheduler, count):
+    try:
         results = Parallel(return_as="generator_unordered", batch_size=1)(jobs)
         for done, (fit, probabilities, seconds) in enumerate(results, 1):
             save_fit(fit.path, np.flatnonzero(fold_of == fit.fold), probabilities, seconds)
             name = f"{fit.member.method.name}, fold {fit.fold + 1}, model {fit.member.number}"
             clock.log(f"fit {done} of {len(to_do)} ({name}): {seconds:.1f} s of training")
+    except BrokenExecutor:
+        raise KernelError(
+            "a worker died, perhaps for lack of memory; run again to resume, with fewer `cores`"
+        ) from None

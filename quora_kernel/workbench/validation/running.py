@@ -10,7 +10,8 @@ from quora_kernel.kaggle.questions import read_questions
 from quora_kernel.preparation import check_needs, keyed_store, prepare
 from quora_kernel.settings import Recipe
 from quora_kernel.store import Store, digest
-from quora_kernel.workbench.validation.fits import Fit, assign_folds, fit_name, run_fits, training_code
+from quora_kernel.training.hardware import choose_hardware
+from quora_kernel.workbench.validation.fits import Fit, assign_folds, fit_name, run_fits, training_code, workers_for
 from quora_kernel.workbench.validation.report import write_report
 from quora_kernel.workbench.validation.rules import rule_for
 from quora_kernel.workbench.validation.saved import load_study, save_study, write_tuned
@@ -20,6 +21,7 @@ from quora_kernel.workbench.validation.study import Study
 class Validation:
     def __init__(self, input: str | Path, output: str | Path, folds: int) -> None:
         self.clock, self.folder, self.output = Clock(math.inf), find_input(str(input)), Path(output)
+        self.clock.log(f"input in {self.folder}")
         self.questions = read_questions(self.folder)
         self.folds, self.fold_of = folds, assign_folds(self.questions.labels, folds)
         self.output.mkdir(parents=True, exist_ok=True)
@@ -45,9 +47,10 @@ class Validation:
     def fit(self, recipes: Sequence[Recipe], scheduler: str | None) -> list[list[list[Fit]]]:
         for recipe in recipes:
             check_needs(recipe, self.folder)
-        plans = [self.plan(recipe) for recipe in recipes]
-        fits = [fit for plan in plans for fold in plan for fit in fold]
-        run_fits(fits, self.questions.labels, self.fold_of, scheduler, self.clock)
+        with workers_for(scheduler, len(choose_hardware(recipes[0].run, self.clock).places)):
+            plans = [self.plan(recipe) for recipe in recipes]
+            fits = [fit for plan in plans for fold in plan for fit in fold]
+            run_fits(fits, self.questions.labels, self.fold_of, self.clock)
         return plans
 
     def study(self, recipe: Recipe, plan: list[list[Fit]], rule: str) -> Study:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from quora_kernel.settings import Member, Recipe
 from quora_kernel.training.averaging import average
-from quora_kernel.training.thresholds import best_cut, f1
+from quora_kernel.training.thresholds import best_cut, cut_for, f1
 from quora_kernel.workbench.validation.rules import RULES, Folds, flag, thresholds_from_others
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
@@ -55,6 +55,20 @@ class Study:
     @cached_property
     def f1(self) -> Estimate:
         return f1_estimate(self.labels, self.flagged)
+
+    @cached_property
+    def seed_variance(self) -> float:
+        """Of the F1, from the luck of the seeds: a jackknife over each fold's models. It is 0 for a single model."""
+        models, variances = self.recipe.run.models, []
+        thresholds = thresholds_from_others(self.folds(), self.rule)
+        for fold, (predictions, threshold) in enumerate(zip(self.predictions, thresholds, strict=True)):
+            last = {member: epochs[-1] for member, epochs in predictions.items()}
+            scores = []
+            for left_out in last if models > 1 else ():
+                rest = average({one: own for one, own in last.items() if one != left_out}, self.recipe.run.averaging)
+                scores.append(f1(self.labels[self.fold_of == fold], rest > cut_for(threshold, rest)))
+            variances.append((models - 1) * np.var(scores or [0]))
+        return float(np.mean(variances) / len(variances))
 
     @cached_property
     def threshold(self) -> float | str:

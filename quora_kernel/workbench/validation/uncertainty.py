@@ -3,6 +3,7 @@
 F1 depends only on how many rows there are of each kind, so a resample is one multinomial draw.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,12 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    def widened(self, variance: float) -> "Estimate":
+        """With another, independent source of noise."""
+        extra = 1.96 * math.sqrt(variance)
+        below, above = (math.hypot(end - self.value, extra) for end in (self.low, self.high))
+        return Estimate(self.value, self.value - below, self.value + above)
 
     def __format__(self, sign: str) -> str:
         return f"{self.value:{sign}.4f} ({self.low:{sign}.4f} to {self.high:{sign}.4f})"
