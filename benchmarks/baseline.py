@@ -5,13 +5,13 @@ python -m benchmarks.baseline SCRIPT INPUT STEPS REPORT.json
 
 import functools
 import json
-import resource
 import runpy
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from quora_kernel.workbench.measuring import run_measured
 
 
 def time_baseline(script: Path, folder: Path, steps: int) -> dict[str, Any]:
@@ -19,8 +19,8 @@ def time_baseline(script: Path, folder: Path, steps: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
         command = [sys.executable, "-m", "benchmarks.baseline", *map(str, (script, folder, steps, report))]
-        subprocess.run(command, stdout=sys.stderr, check=True)
-        return dict(json.loads(report.read_text()))
+        _, peak = run_measured(command, stdout=sys.stderr)
+        return {**json.loads(report.read_text()), "gigabytes": peak / 1e9}
 
 
 def main(script: str, folder: str, steps: str, report: str) -> None:
@@ -33,8 +33,7 @@ def main(script: str, folder: str, steps: str, report: str) -> None:
         sys.argv = [script, folder, "--models", "1", "--epochs", "1", "--max-steps", steps, *flags]
         baseline()
         reports.append(dict(names["report"]))
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # of one process, as good as its PSS
-    Path(report).write_text(json.dumps(reports[0] | {"amp": reports[1], "gigabytes": gigabytes}))
+    Path(report).write_text(json.dumps(reports[0] | {"amp": reports[1]}))
 
 
 if __name__ == "__main__":

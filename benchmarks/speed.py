@@ -6,6 +6,7 @@ python -m benchmarks.speed --input DIR [--zipped DIR]
 import argparse
 import os
 import tempfile
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -55,21 +56,17 @@ def total(stages: dict[str, Any], *names: str) -> float:
 
 def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cache: Path) -> list[Row]:
     plain = time_baseline(baseline, warmed(folder), BASELINE_STEPS)
-    cold = run_kernel(script, warmed(folder), "rehearse=true", f"cache={cache}", watch_memory=True)
-    ours = run_kernel(script, folder, "rehearse=true", f"cache={cache}")
-    fp32 = run_kernel(script, folder, "rehearse=true", f"cache={cache}", "precision=fp32")
+    run_watched = partial(run_kernel, watch_memory=True)  # as the baseline is
+    ours = run_watched(script, warmed(folder), "rehearse=true", f"cache={cache}")
+    fp32 = run_watched(script, folder, "rehearse=true", f"cache={cache}", "precision=fp32")
     # Without fastText beside them, to time the other stages as the baseline's are: alone.
     solo = ("rehearse=true", "fasttext_width=0", "hidden=8")
-    alone = run_kernel(script, warmed(folder), *solo)["stage_seconds"]
+    alone = run_watched(script, warmed(folder), *solo)["stage_seconds"]
 
     sizes = ours["train_rows"], ours["test_rows"]
     plain_before = total(plain, "text", "features", "vectors", "fasttext")
-    before = total(cold["stage_seconds"], "start", "read", "tokens", "statistics", "vectors", "fasttext")
+    before = total(ours["stage_seconds"], "start", "read", "tokens", "statistics", "vectors", "fasttext")
     plain_run = plain_before + 30 * sizes[0] / plain["train_rows_per_s"] + 6 * sizes[1] / plain["predict_rows_per_s"]
-
-    def whole_run(record: dict[str, Any]) -> float:
-        return before + total(dict(project(record, *sizes, 7200).projected), "train", "predict")
-
     rows = [
         ("Training, rows a second", plain["train_rows_per_s"], ours["train"], ",.0f"),
         ("Training, against the baseline's `--amp`", plain["amp"]["train_rows_per_s"], ours["train"], ",.0f"),
@@ -80,12 +77,13 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
         ("Reading, tokens, vocabulary and statistics, s", total(plain, "text", "features"),
          total(alone, "read", "tokens", "statistics"), ".1f"),
         ("Everything before the first step, s", plain_before, before + ours["warm_up_seconds"], ".0f"),
-        ("Peak memory (PSS), GB", plain["gigabytes"], cold["gigabytes"], ".1f"),
-        ("The whole run (projected), s", plain_run, whole_run(ours), ",.0f"),
-        ("The whole run in fp32 alone (projected), s", plain_run, whole_run(fp32), ",.0f"),
+        ("Peak memory (PSS), GB", plain["gigabytes"], ours["gigabytes"], ".1f"),
+        ("The whole run (projected), s", plain_run, sum(project(ours, *sizes, 7200).projected.values()), ",.0f"),
+        ("The whole run in fp32 alone (projected), s", plain_run,
+         before + total(dict(project(fp32, *sizes, 7200).projected), "train", "predict"), ",.0f"),
     ]  # fmt: skip
     if zipped:
-        streamed = run_kernel(script, warmed(zipped), *solo)["stage_seconds"]["vectors"]
+        streamed = run_watched(script, warmed(zipped), *solo)["stage_seconds"]["vectors"]
         rows.append(("GloVe and wiki-news, ours from the zip, s", plain["vectors"], streamed, ".1f"))
     print(f"{sizes[0]:,} training and {sizes[1]:,} test rows; {ours['hardware']}; {ours['versions']}")
     return rows

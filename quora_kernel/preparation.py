@@ -22,7 +22,6 @@ from quora_kernel.embeddings.blocks import (
     file_block,
     flag_block,
     neighbours_of,
-    scaling,
 )
 from quora_kernel.embeddings.fasttext import train_fasttext
 from quora_kernel.embeddings.files import read_vectors, read_width, vector_path
@@ -96,15 +95,9 @@ def store_fasttext(store: Store, blocks: Sequence[FastTextBlock], threads: int, 
     """Returns the seconds that grow with the text."""
     total = 0.0
     for block in blocks:
-        trained = ("fasttext", block.width, block.epochs)
-        if trained not in store:
-            store[trained], seconds = train_fasttext(stored_corpus(store), block.width, block.epochs, threads, scratch)
-            total += seconds
-        vectors = np.array(store[trained])
-        if block.scaled:
-            centre, factor = scaling(vectors[1:])
-            vectors[1:] = (vectors[1:] - centre) * factor
+        vectors, seconds = train_fasttext(stored_corpus(store), block.width, block.epochs, threads, scratch)
         store[block] = vectors.astype(np.float16)
+        total += seconds
     return total
 
 

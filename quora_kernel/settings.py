@@ -79,7 +79,6 @@ class Method:
     files_per_model: int = option(0, "give each model another choice of this many files; 0 for all")
     look_up: tuple[str, ...] = option(("exact", "any-case", "one-edit"), "steps, in order", str, choices=LOOK_UP_STEPS)
     unknown: str = option("zero", "vector of a word not found", choices=("zero", "noise", "shared"))
-    scale_vectors: bool = option(False, "centre each embedding and give all one spread")
     fasttext_width: int = option(64, "of the vectors trained on the questions; 0 for none", high=1000)
     fasttext_epochs: int = option(3, "passes of fastText over all the text", low=1)
     flags: bool = option(True, "add three columns for a word's case and one for having no vector")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quora_kernel.embeddings.blocks import COMMON_SPREAD, FileBlock, Lexicon, blocks_of, file_block, flag_block
+from quora_kernel.embeddings.blocks import FileBlock, Lexicon, blocks_of, file_block, flag_block
 from quora_kernel.embeddings.fasttext import train_fasttext
 from quora_kernel.embeddings.files import Vectors
 from quora_kernel.embeddings.look_up import look_up, one_edit_away, wanted_keys
@@ -71,28 +71,23 @@ def lexicon(tmp_path):
 
 
 def test_a_weighted_sum_gives_a_missing_files_weight_to_the_other(lexicon):
-    table = file_block(FileBlock(("glove", "paragram"), (0.7, 0.3), ("exact",), "zero", False), lexicon)
+    table = file_block(FileBlock(("glove", "paragram"), (0.7, 0.3), ("exact",), "zero"), lexicon)
     assert table.tolist() == [[0, 0], [4, 8], [3, 4], [5, 6], [0, 0], [0, 0]]
 
 
 @pytest.mark.parametrize(("unknown", "distinct"), [("shared", 1), ("noise", 3)])
 def test_unknown_words_get_random_vectors(lexicon, unknown, distinct):
-    table = file_block(FileBlock(("glove",), (1.0,), ("exact",), unknown, False), lexicon)
+    table = file_block(FileBlock(("glove",), (1.0,), ("exact",), unknown), lexicon)
     assert table[:3].tolist() == [[0, 0], [1, 2], [3, 4]]
     assert table[3:].all()
     assert len(np.unique(table[3:], axis=0)) == distinct
 
 
-def test_scaling_centres_the_known_words(lexicon):
-    table = file_block(FileBlock(("glove",), (1.0,), ("exact",), "zero", True), lexicon)
-    assert table[:, 0] == pytest.approx(np.array([0, -1, 1, 0, 0, 0]) * COMMON_SPREAD, abs=1e-3)
-
-
 def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(lexicon):
     with pytest.raises(KernelError, match=r"wiki-news has vectors for only 0.0%"):
-        file_block(FileBlock(("wiki-news",), (1.0,), ("exact",), "zero", False), lexicon)
+        file_block(FileBlock(("wiki-news",), (1.0,), ("exact",), "zero"), lexicon)
     with pytest.raises(KernelError, match="one width"):
-        file_block(FileBlock(("glove", "wiki-news"), (1.0, 1.0), ("exact",), "zero", False), lexicon)
+        file_block(FileBlock(("glove", "wiki-news"), (1.0, 1.0), ("exact",), "zero"), lexicon)
 
 
 def test_pme_emas_models_are_the_six_pairs():

@@ -172,7 +172,7 @@ def test_quotes_are_the_texts_own_unless_a_spreadsheet_added_them(tmp_path):
     one = passage('"[a:Ann]" met "[b:Beth]", [p:she] said "hi"')
     raw = gap_line("raw", one, 2)
     saved = raw.replace("raw", "saved").replace(one.text, '"' + one.text.replace('"', '""') + '"')
-    (tmp_path / "gap.tsv").write_text(HEADER + raw + saved)
+    (tmp_path / "gap.tsv").write_text(HEADER.replace("-", " ") + raw + saved)
     read = read_passages([tmp_path / "gap.tsv"], labelled=True)
     assert [(row.text, row.spans, row.label) for row in read] == [(one.text, one.spans, 2)] * 2
 

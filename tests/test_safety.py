@@ -45,8 +45,8 @@ def test_a_tight_budget_ends_in_time_with_a_submission(kernel, demo, tmp_path):
 def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_aside(kernel, demo, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/submission.csv").write_text("old")
-    done = run(kernel, demo, "budget_seconds=1", cwd=tmp_path / "out")
-    assert (done.returncode, done.stderr) == (1, "error: budget_seconds = 1 does not even cover preparation\n")
+    done = run(kernel, demo, "budget_seconds=0.1", cwd=tmp_path / "out")
+    assert (done.returncode, done.stderr) == (1, "error: budget_seconds = 0.1 does not even cover preparation\n")
     assert not (tmp_path / "out/submission.csv").exists()
     assert (tmp_path / "out/earlier-runs/1/submission.csv").read_text() == "old"
 

@@ -17,7 +17,6 @@ from quora_kernel.settings import Member
 from quora_kernel.text.tokens import Corpus
 
 LEAST_COVERAGE = 0.05  # of the running words; real files cover over 0.9
-COMMON_SPREAD = 0.4  # about GloVe's
 SPREAD_SAMPLE = 20_000  # words, evenly spaced, that a file's mean and spread are taken from
 
 
@@ -29,14 +28,12 @@ class FileBlock:
     weights: tuple[float, ...]
     steps: tuple[str, ...]
     unknown: str
-    scaled: bool
 
 
 @dataclass(frozen=True)
 class FastTextBlock:
     width: int
     epochs: int
-    scaled: bool
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,12 @@ def blocks_of(member: Member) -> list[Block]:
     method = member.method
     choices = list(combinations(method.files, method.files_per_model or len(method.files)))
     files = choices[member.turn % len(choices)]
-    from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown, scaled=method.scale_vectors)
+    from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown)
     blocks: list[Block] = [from_files((file,), (1.0,)) for file in files]
     if method.file_weights:
         blocks = [from_files(files, tuple(method.file_weights[method.files.index(file)] for file in files))]
     if method.fasttext_width:
-        blocks.append(FastTextBlock(method.fasttext_width, method.fasttext_epochs, method.scale_vectors))
+        blocks.append(FastTextBlock(method.fasttext_width, method.fasttext_epochs))
     if method.flags:
         blocks.append(FlagBlock(files, method.look_up))
     return blocks
@@ -70,12 +67,6 @@ def blocks_of(member: Member) -> list[Block]:
 
 def neighbours_of(member: Member) -> NeighbourTable | None:
     return NeighbourTable(member.method.files[0]) if member.method.synonym_rate else None
-
-
-def scaling(vectors: np.ndarray) -> tuple[np.ndarray, float]:
-    """What to take away, and then to multiply by, for centred vectors of the common spread."""
-    centre = vectors.mean(0)
-    return centre, COMMON_SPREAD / max(float((vectors - centre).std()), 1e-6)
 
 
 class Lexicon:
@@ -120,13 +111,11 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
         return torch.stack([part[rows[file, words]] * shares[file, words] for file, part in enumerate(values)]).sum(0)
 
     known = np.flatnonzero(found)
-    sample = mixed(known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
-    centre, factor = scaling(sample) if block.scaled else (np.float32(0), 1.0)
-    table = torch.zeros(len(found), sample.shape[1], dtype=torch.float16)
+    table = torch.zeros(len(found), values[0].shape[1], dtype=torch.float16)
     for words in np.array_split(known, len(known) // 1024 + 1):  # never a whole table in fp32
-        table[words] = torch.from_numpy((mixed(words).numpy() - centre) * factor).half()
+        table[words] = mixed(words).half()
     if block.unknown != "zero":
-        sample = (sample - centre) * factor
+        sample = mixed(known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
         noise = np.random.default_rng(zlib.crc32(" ".join(block.files).encode()))
         shape = (len(found) - len(known) if block.unknown == "noise" else 1, sample.shape[1])
         table.numpy()[~found] = sample.mean() + sample.std() * noise.standard_normal(shape, np.float32)

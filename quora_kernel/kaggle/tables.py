@@ -63,9 +63,14 @@ def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
         yield line
 
 
+def plain_name(cell: str) -> str:
+    """Question Text and question-text are both question_text."""
+    return "_".join(re.sub('["-]', " ", cell).lower().split())
+
+
 def column_names(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter), [])
-    return ["_".join(cell.replace('"', " ").lower().split()) for cell in cells]
+    return [plain_name(cell) for cell in cells]
 
 
 def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -91,6 +96,7 @@ def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> I
     with open_table(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
+        columns = [plain_name(column) for column in columns]
         index, delimiter, names = find_header(path, top, columns)
         places = [names.index(column) for column in columns]
         width = max(place for place, name in enumerate(names) if name) + 1

@@ -7,7 +7,7 @@ from quora_kernel.recipes.pme_ema import PME_EMA
 from quora_kernel.recipes.stats_gru import STATS_GRU
 from quora_kernel.settings import Method, Recipe, RunSettings
 
-AVERAGED_GRU = replace(STATS_GRU.methods[0], scale_vectors=True, weight_averaging=0.9)
+AVERAGED_GRU = replace(STATS_GRU.methods[0], weight_averaging=0.9)
 # The 10th place's network and pairs of files, on the 2nd place's words and number of steps.
 RICHER_PME = replace(
     PME_EMA.methods[0],
@@ -17,7 +17,6 @@ RICHER_PME = replace(
     unknown=Method.unknown,
     fasttext_width=Method.fasttext_width,
     flags=True,
-    scale_vectors=True,
 )
 
 BEST = Recipe("best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="expected-f1"))
