@@ -28,7 +28,10 @@ def start(script, folder, *settings, cwd, **options):
 
 
 def finish(process):
-    output, errors = process.communicate(timeout=200)
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from functools import partial
 
 import psutil
 import pytest
@@ -97,7 +98,8 @@ def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_pa
 
 @pytest.mark.parametrize("how", ["kill", "ctrl-c"])
 def test_an_interrupted_run_leaves_a_whole_file_and_no_worker(how, kernel, demo, tmp_path):
-    process = start(kernel, demo, "epochs=100000", cwd=tmp_path / "out", start_new_session=True)
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    process = start(kernel, demo, "epochs=100000", cwd=tmp_path / "out", start_new_session=True, preexec_fn=heed_ctrl_c)
     try:
         wait_until((tmp_path / "out/submission.csv").exists)
         children = psutil.Process(process.pid).children(recursive=True)
