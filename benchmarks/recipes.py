@@ -47,39 +47,34 @@ class OrdinaryBatch:
         return Pools(states.max(1).values, states.mean(1), states[:, 0], states[:, -1])
 
 
-def ordinary_rate(recipe: Recipe, folder: Path, steps: int, device: str = "cpu", half: bool = False) -> float:
+def ordinary_rate(recipe: Recipe, folder: Path, steps: int) -> float:
     """Rows a second, in this process with all its threads. `recipe` names the cache."""
     questions, clock = read_questions(folder), Clock(math.inf)
     store = keyed_store(Path(recipe.run.cache), recipe, questions, folder)
     prepare(recipe, questions, folder, store, clock)
     member = recipe.members()[0]
-    dataset = Dataset(DeviceArrays(store, device), member, torch.float32)
-    table = dataset.vectors(torch.arange(len(dataset.blocks[0]), device=device))
+    dataset = Dataset(DeviceArrays(store, "cpu"), member, torch.float32)
+    table = dataset.vectors(torch.arange(len(dataset.blocks[0])))
     learner = Learner(member, dataset)
     for layer in learner.network.modules():
         if isinstance(layer, Dense):
             layer.__class__ = nn.Linear  # type: ignore[assignment]
     one_way = learner.network.get_submodule("recurrent.directions.0")
-    rnn = type(one_way)(one_way.input_size, one_way.hidden_size, batch_first=True, bidirectional=True).to(device)
+    rnn = type(one_way)(one_way.input_size, one_way.hidden_size, batch_first=True, bidirectional=True)
     optimizer = type(learner.optimizer)([*learner.network.parameters(), *rnn.parameters()])
-    scaler = torch.amp.GradScaler(device, enabled=half and device == "cuda")
-    labels = torch.from_numpy(questions.labels).float().to(device)
+    labels = torch.from_numpy(questions.labels).float()
     plan = random_plan(np.arange(len(labels)), dataset.lengths, member.method, np.random.default_rng(0))
 
     def train(first: int, last: int) -> int:
         for batch, cap in zip(plan.batches[first:last], plan.caps[first:last], strict=True):
-            rows = torch.from_numpy(batch).to(device)
+            rows = torch.from_numpy(batch)
             inputs = OrdinaryBatch(
                 rnn, table[dataset.window(rows, cap, cap, False)[0]], dataset.statistics[rows].float()
             )
-            with torch.autocast(device, enabled=half):
-                logits = learner.network(inputs).float()
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows])
+            loss = nn.functional.binary_cross_entropy_with_logits(learner.network(inputs), labels[rows])
             optimizer.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-        loss.item()  # waits for the device
+            loss.backward()
+            optimizer.step()
         return sum(map(len, plan.batches[first:last]))
 
     train(0, WARM_UP_STEPS)
