@@ -20,15 +20,15 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_speeds, print_table
+from quora_kernel.extras.cell_order.competition import kendall_tau
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
 from quora_kernel.extras.cell_order.notebooks import Notebook, notebook_files, read_notebook
 from quora_kernel.extras.cell_order.ordering import order_by_rank
 from quora_kernel.extras.cell_order.settings import CellOrder
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.machine import product_dtype
-from quora_kernel.kaggle.tables import read_by_key
-from quora_kernel.options import parse_assignments
-from quora_kernel.workbench.competitions.cell_order import kendall_tau
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import product_dtype
+from quora_kernel.runtime.options import parse_assignments
+from quora_kernel.runtime.tables import read_by_key
 from quora_kernel.workbench.kernel_files import build
 
 Orders = Mapping[str, Sequence[str]]

@@ -13,10 +13,10 @@ import torch
 from benchmarks.baseline import time_baseline
 from benchmarks.common import BASELINE, print_table, run_kernel
 from benchmarks.recipes import PUBLISHED
+from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.kernel_files import build
 from quora_kernel.workbench.scoring import describe_scores, score
-from quora_kernel.workers import scratch_folder
 
 BASELINE_STEPS = 500
 

@@ -15,7 +15,7 @@ from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns.mentions import layer_numbers, mention_vectors
 from quora_kernel.extras.pronouns.passages import read_passages
 from quora_kernel.extras.pronouns.settings import Pronouns
-from quora_kernel.kaggle.machine import product_dtype
+from quora_kernel.runtime.devices import product_dtype
 
 
 def main() -> None:

@@ -14,18 +14,18 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.common import print_table, run_kernel
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.questions import read_questions
-from quora_kernel.models.products import Dense
+from quora_kernel.data.preparation import keyed_store, prepare
+from quora_kernel.data.questions import read_questions
+from quora_kernel.engine.products import Dense
 from quora_kernel.models.recurrent import Pools, Recurrent
-from quora_kernel.preparation import keyed_store, prepare
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.settings import Recipe
 from quora_kernel.training.batches import random_plan
 from quora_kernel.training.dataset import Dataset, DeviceArrays
 from quora_kernel.training.learner import Learner
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.kernel_files import build
-from quora_kernel.workers import scratch_folder
 
 PUBLISHED = ("stats-gru", "pme-ema", "lstm-conv")
 WARM_UP_STEPS = 3

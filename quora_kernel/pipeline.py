@@ -4,19 +4,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.inputs import find_input
-from quora_kernel.kaggle.output import clear_output
-from quora_kernel.kaggle.questions import Questions, read_questions
-from quora_kernel.preparation import check_needs, open_store, prepare
+from quora_kernel.data.preparation import check_needs, open_store, prepare
+from quora_kernel.data.questions import Questions, read_questions
 from quora_kernel.results import Results
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.inputs import find_input
+from quora_kernel.runtime.output import clear_output
+from quora_kernel.runtime.store import Store
+from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.settings import Recipe
-from quora_kernel.store import Store
 from quora_kernel.training.ensemble import Ensemble
 from quora_kernel.training.hardware import Hardware, choose_hardware, fallback
 from quora_kernel.training.holdout import held_out_rows
 from quora_kernel.training.tasks import plan_members, plan_task
-from quora_kernel.workers import scratch_folder
 
 
 def fit_and_submit(recipe: Recipe, questions: Questions, store: Store, hardware: Hardware, clock: Clock) -> Results:

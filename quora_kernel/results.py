@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.machine import library_versions
-from quora_kernel.kaggle.output import write_csv, write_json
-from quora_kernel.kaggle.questions import Questions
+from quora_kernel.data.questions import Questions
+from quora_kernel.runtime.devices import library_versions
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv, write_json
 from quora_kernel.settings import Member, Recipe
 from quora_kernel.training.averaging import average
 from quora_kernel.training.ensemble import Ensemble

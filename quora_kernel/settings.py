@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kernel_settings import KernelSettings
-from quora_kernel.options import check_key, check_options, flatten_keys, option, option_values
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import KernelSettings, check_key, check_options, flatten_keys, option, option_values
 
 VECTOR_FILES = {
     "glove": "glove.840B.300d/glove.840B.300d.txt",

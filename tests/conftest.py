@@ -7,10 +7,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.questions import read_questions
-from quora_kernel.preparation import prepare
-from quora_kernel.store import Store
+from quora_kernel.data.preparation import prepare
+from quora_kernel.data.questions import read_questions
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.store import Store
 from quora_kernel.training.dataset import DeviceArrays
 from quora_kernel.training.loop import Task
 from quora_kernel.workbench.catalogue import load_recipe

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quora_kernel.embeddings.blocks import blocks_of, neighbours_of
+from quora_kernel.data.embedding import blocks_of, neighbours_of
 from quora_kernel.training.batches import batch_cap, quantile_plan, random_plan
 from quora_kernel.training.dataset import Dataset, DeviceArrays
 from quora_kernel.workbench.catalogue import load_recipe

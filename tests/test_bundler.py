@@ -9,7 +9,7 @@ import sys
 import nbformat
 import pytest
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.bundler import Bundle
 from quora_kernel.workbench.catalogue import load_recipe, recipe_names
 from quora_kernel.workbench.kernel_files import build, kernel_source

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.training.averaging import average
 from quora_kernel.training.ranking import ranks
 from quora_kernel.training.thresholds import best_cut, cut_for, least_loss

@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quora_kernel.embeddings.blocks import FileBlock, Lexicon, blocks_of, file_block, flag_block
-from quora_kernel.embeddings.fasttext import train_fasttext
-from quora_kernel.embeddings.files import Vectors
-from quora_kernel.embeddings.look_up import look_up, one_edit_away, wanted_keys
-from quora_kernel.embeddings.neighbours import nearest_words
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.questions import read_questions
-from quora_kernel.text.tokens import tokenize
+from quora_kernel.data.embedding import FileBlock, Lexicon, blocks_of, file_block, flag_block
+from quora_kernel.data.fasttext import train_fasttext
+from quora_kernel.data.look_up import look_up, one_edit_away, wanted_keys
+from quora_kernel.data.questions import read_questions
+from quora_kernel.data.synonyms import nearest_words
+from quora_kernel.data.tokens import tokenize
+from quora_kernel.data.vector_files import Vectors
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.test_vector_files import put
 
@@ -96,7 +96,7 @@ def test_pme_emas_models_are_the_six_pairs():
 
 
 def test_neighbours_skip_case_variants_and_unknown_words_and_reach_the_last_block(monkeypatch):
-    monkeypatch.setattr("quora_kernel.embeddings.neighbours.NEIGHBOUR_BLOCK", 3)
+    monkeypatch.setattr("quora_kernel.data.synonyms.NEIGHBOUR_BLOCK", 3)
     angles = {"King": 0, "king": 0, "kings": 0.1, "queen": 0.3, "?": 0.01, "turnip": 1.5}
     values = np.array([(np.cos(angle), np.sin(angle)) for angle in angles.values()], np.float16)
     words = ["", "unheard", *angles]

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from quora_kernel.models.dropout import WideDropout
-from quora_kernel.models.fusing import tanh
+from quora_kernel.engine.fusing import tanh
+from quora_kernel.engine.layouts import PaddedBatch, RaggedBatch, StaticBatch
+from quora_kernel.engine.packing import Packing
+from quora_kernel.engine.products import Dense
 from quora_kernel.models.gru import GRU_CELL
-from quora_kernel.models.layouts import PaddedBatch, RaggedBatch, StaticBatch
+from quora_kernel.models.layers import WideDropout
 from quora_kernel.models.lstm import LSTM_CELL
-from quora_kernel.models.packing import Packing
-from quora_kernel.models.products import Dense
 from quora_kernel.models.recurrent import Recurrent
 
 CELLS = pytest.mark.parametrize("cell", [GRU_CELL, LSTM_CELL], ids=["gru", "lstm"])

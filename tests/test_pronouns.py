@@ -7,7 +7,6 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel, BertTokenizerFast
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns import pipeline
 from quora_kernel.extras.pronouns.blending import log_loss, tune_blend
@@ -16,6 +15,7 @@ from quora_kernel.extras.pronouns.linguistics import candidate_features
 from quora_kernel.extras.pronouns.mentions import align, mention_vectors
 from quora_kernel.extras.pronouns.names import renamed, versions_of
 from quora_kernel.extras.pronouns.passages import Passage, corrected, read_gap, read_passages
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.dry_run import dry_run
 from quora_kernel.workbench.kernel_files import build

@@ -3,10 +3,10 @@ import zipfile
 
 import pytest
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.inputs import find_input
-from quora_kernel.kaggle.questions import read_labelled, read_questions
-from quora_kernel.kaggle.tables import LONGEST_FIELD
+from quora_kernel.data.questions import read_labelled, read_questions
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_input
+from quora_kernel.runtime.tables import LONGEST_FIELD
 
 TEXTS = ['Is "a, b; c" fine?', "two\nlines", "NA", "", "caf\xe9 \U0001f600 \u4e2d\u6587", "null"]
 LABELS = [0, 1, 0, 1, 0, 0]
@@ -129,7 +129,7 @@ def test_every_kaggle_layout_is_found_beside_other_data_sets(mount, below, tmp_p
     lay_out(tmp_path / mount / "another", ["train.csv", "test.csv"])
     monkeypatch.chdir(lay_out(tmp_path / "working", []))
     # On Kaggle the two mounts are one folder, which must not count twice.
-    monkeypatch.setattr("quora_kernel.kaggle.inputs.KAGGLE_MOUNTS", ("../input", str(tmp_path / mount)))
+    monkeypatch.setattr("quora_kernel.runtime.inputs.KAGGLE_MOUNTS", ("../input", str(tmp_path / mount)))
     assert find_input("") == folder.resolve()
 
 

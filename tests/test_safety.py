@@ -9,12 +9,12 @@ import psutil
 import pytest
 import torch
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.output import write_csv
-from quora_kernel.kaggle.questions import read_questions
+from quora_kernel.data.preparation import open_store
+from quora_kernel.data.questions import read_questions
 from quora_kernel.pipeline import run_recipe
-from quora_kernel.preparation import open_store
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
 from quora_kernel.training import hardware
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.scoring import score

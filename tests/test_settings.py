@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from quora_kernel.errors import KernelError
-from quora_kernel.options import parse_assignments
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import parse_assignments
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import ROOT
 

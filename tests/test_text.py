@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from keras_preprocessing.text import Tokenizer
 from sklearn.feature_extraction.text import CountVectorizer
 
-from quora_kernel.text import statistics
-from quora_kernel.text.tokens import keep_frequent, tokenize
+from quora_kernel.data import statistics
+from quora_kernel.data.tokens import keep_frequent, tokenize
 
 AWKWARD = "abAB12 _'?\t\n\x1c\xa0\xe9\u0130\u03a3\u4e2d\U0001f600"
 TEXTS = st.lists(st.text(AWKWARD, max_size=20) | st.text(max_size=8), min_size=1, max_size=12)

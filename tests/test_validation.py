@@ -8,8 +8,8 @@ from distributed import LocalCluster
 from nbclient import NotebookClient
 from sklearn.metrics import f1_score, roc_auc_score
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.output import write_csv
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
 from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study
 from quora_kernel.workbench.validation import running
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others

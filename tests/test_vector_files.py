@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quora_kernel.embeddings import files
-from quora_kernel.embeddings.files import LONGEST_VECTOR_LINE, read_vectors, read_width
-from quora_kernel.errors import KernelError
+from quora_kernel.data import vector_files
+from quora_kernel.data.vector_files import LONGEST_VECTOR_LINE, read_vectors, read_width
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import VECTOR_FILES
 
 
@@ -63,8 +63,8 @@ def test_what_is_written_is_read_whatever_the_blocks(tmp_path_factory, keys, wid
     folder = put(tmp_path_factory.getbasetemp(), name, b"%d %d\n" % values.shape + rows)
     wanted = {key.lower() for key in keys[::2]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "READ_BUFFER", 7)
-        patch.setattr(files, "PARSE_ROWS", 2)
+        patch.setattr(vector_files, "READ_BUFFER", 7)
+        patch.setattr(vector_files, "PARSE_ROWS", 2)
         found = read(folder, name, wanted)
     expected = zip(keys, values.astype(np.float16).tolist(), strict=True)
     assert found == {key: row for key, row in expected if key.lower() in wanted}

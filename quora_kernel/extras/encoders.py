@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.pretrained import Pretrained
+from quora_kernel.runtime.errors import KernelError
 
 
 class Encoder(Pretrained):

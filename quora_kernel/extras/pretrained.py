@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.errors import KernelError
-from quora_kernel.models.products import ONEDNN_FP32, padded_rows
+from quora_kernel.engine.products import ONEDNN_FP32, padded_rows
+from quora_kernel.runtime.errors import KernelError
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from quora_kernel.kernel_settings import KernelSettings
-from quora_kernel.options import check_key, flatten_keys, option_values
+from quora_kernel.runtime.options import KernelSettings, check_key, flatten_keys, option_values
 
 
 @dataclass(frozen=True)

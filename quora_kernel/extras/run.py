@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from quora_kernel.extras.recipe import ExtraRecipe
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.machine import library_versions, product_dtype, usable_gpu
-from quora_kernel.kaggle.output import clear_output, write_json
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import library_versions, product_dtype, usable_gpu
+from quora_kernel.runtime.output import clear_output, write_json
 
 
 class ExtraRun:

@@ -1,1 +1,1 @@
-"""The networks, and the recurrent layer that they share."""
+"""How do I write a network? The recurrent layer, its cells, other layers, and a file for each network."""

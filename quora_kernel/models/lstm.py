@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.models.fused_gates import fuse_steps
-from quora_kernel.models.fusing import ONE, inner, sigmoid, tanh
+from quora_kernel.engine.fused_gates import fuse_steps
+from quora_kernel.engine.fusing import ONE, inner, sigmoid, tanh
+from quora_kernel.engine.torch_gates import Pullback
 from quora_kernel.models.recurrent import Cell
-from quora_kernel.models.torch_gates import Pullback
 
 
 def lstm_formulas(inputs: Tensor, product: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Pullback]:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from quora_kernel.engine.products import Dense
 from quora_kernel.models.lstm import LSTM_CELL
-from quora_kernel.models.products import Dense
 from quora_kernel.models.recurrent import Batch, Recurrent
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.models.products import affine
-from quora_kernel.models.torch_gates import Formulas
+from quora_kernel.engine.products import affine
+from quora_kernel.engine.torch_gates import Formulas
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.models.dropout import WideDropout
+from quora_kernel.engine.products import Dense
 from quora_kernel.models.gru import GRU_CELL
-from quora_kernel.models.products import Dense
+from quora_kernel.models.layers import WideDropout
 from quora_kernel.models.recurrent import Batch, Recurrent
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from quora_kernel.runtime.store import Store
+from quora_kernel.runtime.workers import WorkerProcess
 from quora_kernel.settings import Member
-from quora_kernel.store import Store
 from quora_kernel.training.dataset import DeviceArrays
 from quora_kernel.training.hardware import settle_worker
 from quora_kernel.training.loop import Epoch, Task, train_epoch
 from quora_kernel.training.schedule import Team
-from quora_kernel.workers import WorkerProcess
 
 WORKER_DIED = "its worker died, perhaps for lack of memory"
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quora_kernel.embeddings.blocks import blocks_of, neighbours_of
-from quora_kernel.models.layouts import PaddedBatch, RaggedBatch, StaticBatch
-from quora_kernel.models.packing import Packing
+from quora_kernel.data.embedding import blocks_of, neighbours_of
+from quora_kernel.data.statistics import COUNT_COLUMNS
+from quora_kernel.engine.layouts import PaddedBatch, RaggedBatch, StaticBatch
+from quora_kernel.engine.packing import Packing
+from quora_kernel.runtime.store import Store
 from quora_kernel.settings import Member
-from quora_kernel.store import Store
-from quora_kernel.text.statistics import COUNT_COLUMNS
 
 
 def arrays_of(member: Member) -> list[Hashable]:

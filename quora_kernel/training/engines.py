@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from quora_kernel.models.layouts import StaticBatch
-from quora_kernel.models.packing import Packing
+from quora_kernel.engine.layouts import StaticBatch
+from quora_kernel.engine.packing import Packing
 from quora_kernel.training.batches import Plan
 from quora_kernel.training.dataset import Dataset
 from quora_kernel.training.learner import Learner

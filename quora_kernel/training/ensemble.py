@@ -10,16 +10,15 @@ from itertools import compress
 
 import numpy as np
 
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.progress import Progress
+from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.store import Store
+from quora_kernel.runtime.workers import WorkerProcess, scratch_folder
 from quora_kernel.settings import Member
-from quora_kernel.store import Store
 from quora_kernel.training.crew import Crew, Failure
 from quora_kernel.training.hardware import Hardware
 from quora_kernel.training.loop import Epoch, Task
 from quora_kernel.training.probe import stacking_fault
 from quora_kernel.training.schedule import Rates, Schedule, Team, form_teams
-from quora_kernel.workers import WorkerProcess, scratch_folder
 
 PROBE_SECONDS = 120
 

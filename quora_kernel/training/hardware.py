@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.machine import product_dtype, usable_gpu
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import product_dtype, usable_gpu
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.workers import allowed_cores
 from quora_kernel.settings import RunSettings
-from quora_kernel.workers import allowed_cores
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 

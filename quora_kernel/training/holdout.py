@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
 
 
 def held_out_rows(labels: np.ndarray, share: float) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.models.layouts import RaggedBatch
+from quora_kernel.engine.layouts import RaggedBatch
 from quora_kernel.models.recurrent import Batch
 from quora_kernel.training.dataset import Dataset
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from quora_kernel.runtime.store import Store
 from quora_kernel.settings import Member
-from quora_kernel.store import Store
 from quora_kernel.training.batches import Plan, quantile_plan
 from quora_kernel.training.dataset import Dataset, DeviceArrays
 from quora_kernel.training.engines import ENGINES

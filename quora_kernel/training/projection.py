@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, cycle, islice, takewhile
 from typing import Any
 
-from quora_kernel.kaggle.clock import safety_margin
+from quora_kernel.runtime.clock import safety_margin
 
 GROW_WITH_TEXT = ("read", "tokens", "statistics")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib.util import resolve_name
 from pathlib import Path
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
 
 # Those of the image's packages that a kernel may import; llvmlite comes with numba.
 KAGGLE_PACKAGES = frozenset({

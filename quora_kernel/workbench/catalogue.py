@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from quora_kernel import recipes
-from quora_kernel.errors import KernelError, nearest
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.extras.recipe import ExtraRecipe
+from quora_kernel.runtime.errors import KernelError, nearest
 from quora_kernel.settings import Recipe
-from quora_kernel.workbench.competitions.competition import Competition
+from quora_kernel.workbench.competition import Competition
 
 DEFAULT_RECIPE = "stats-gru"
 EXTRA_RECIPES: dict[str, ExtraRecipe] = {recipe.name: recipe for recipe in (Pronouns(), CellOrder())}
@@ -68,8 +68,10 @@ def load_recipe(
 
 
 def competition_of(recipe_name: str) -> Competition:
-    module = recipe_name.replace("-", "_") if recipe_name in EXTRA_RECIPES else "quora"
-    competition: Competition = import_module(f"quora_kernel.workbench.competitions.{module}").COMPETITION
+    module = (
+        f"extras.{recipe_name.replace('-', '_')}.competition" if recipe_name in EXTRA_RECIPES else "workbench.quora"
+    )
+    competition: Competition = import_module(f"quora_kernel.{module}").COMPETITION
     return competition
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from quora_kernel import __version__
-from quora_kernel.errors import KernelError, exit_on_failure
-from quora_kernel.options import parse_assignments
+from quora_kernel.runtime.errors import KernelError, exit_on_failure
+from quora_kernel.runtime.options import parse_assignments
 from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, EXTRA_RECIPES, load_recipe, recipe_names
 
 
@@ -25,9 +25,9 @@ def build_command(given: argparse.Namespace) -> None:
 
 
 def dry_run_command(given: argparse.Namespace) -> None:
+    from quora_kernel.runtime.workers import scratch_folder
     from quora_kernel.workbench.dry_run import dry_run
     from quora_kernel.workbench.kernel_files import build
-    from quora_kernel.workers import scratch_folder
 
     if given.kernel and (given.recipe or given.config or given.set):
         raise KernelError("--kernel runs a file as it is, so it can't go with --recipe, --config or --set")
@@ -57,7 +57,7 @@ def demo_data_command(given: argparse.Namespace) -> None:
 
 
 def convert_notebooks_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.notebook_conversion import convert_notebooks
+    from quora_kernel.extras.cell_order.conversion import convert_notebooks
 
     print(convert_notebooks(given.source, given.output, given.test_share, given.seed, given.skip_malformed))
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.output import write_csv
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import VECTOR_FILES
 
 WORD_GROUPS = {

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.training.projection import Projection
 from quora_kernel.workbench.catalogue import competition_of
 from quora_kernel.workbench.measuring import run_measured
 from quora_kernel.workbench.scoring import describe_scores, score
-from quora_kernel.workers import scratch_folder
 
 NO_BUDGET = 1e9  # the sample must be timed to its end
 

@@ -8,10 +8,10 @@ from typing import Any
 import nbformat
 
 import quora_kernel
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.recipe import ExtraRecipe
-from quora_kernel.kaggle.output import replacing, write_json
-from quora_kernel.options import options_of
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import options_of
+from quora_kernel.runtime.output import replacing, write_json
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.bundler import Bundle
 from quora_kernel.workbench.catalogue import competition_of
@@ -91,7 +91,7 @@ def kernel_source(recipe: Recipe | ExtraRecipe) -> str:
     expression = add_recipe(recipe, bundle)
     module, _, entry = competition.entry.rpartition(".")
     bundle.add(module)
-    bundle.add("quora_kernel.kaggle.script")
+    bundle.add("quora_kernel.runtime.run")
     future, imports = bundle.import_lines()
     source = SCRIPT.format(
         title=competition.title,

@@ -3,9 +3,9 @@
 from itertools import islice
 from pathlib import Path
 
-from quora_kernel.kaggle.tables import DELIMITERS, TITLE_LINES, checked_lines, column_names, open_table
+from quora_kernel.runtime.tables import DELIMITERS, TITLE_LINES, checked_lines, column_names, open_table
 from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, competition_of
-from quora_kernel.workbench.competitions.quora import score_probabilities
+from quora_kernel.workbench.quora import score_probabilities
 
 TELLING_COLUMNS = {"qid": DEFAULT_RECIPE, "neither": "pronouns", "a_coref": "pronouns", "cell_order": "cell-order"}
 

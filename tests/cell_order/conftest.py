@@ -4,9 +4,9 @@ import pytest
 import torch
 from transformers import MPNetConfig, MPNetModel, MPNetTokenizerFast
 
+from quora_kernel.extras.cell_order.conversion import shuffled, write_notebooks
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.workbench.catalogue import load_recipe
-from quora_kernel.workbench.notebook_conversion import shuffled, write_notebooks
 
 TOPICS = [f"topic{letter}" for letter in "abcdefghijklmnopqrstuvwx"]
 SMALL_RANKER = {"layers": 2, "heads": 2, "width": 32, "min_steps": 200, "learning_rate": 0.005, "dropout": 0}

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.cell_order.cleaning import Cleaner, both_ends
 from quora_kernel.extras.cell_order.outline import cell_features, cell_targets, heading_numbers, listed_cells
+from quora_kernel.runtime.errors import KernelError
 
 CLEANER = Cleaner()
 

@@ -6,19 +6,19 @@ import pytest
 import torch
 from transformers import MPNetModel
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.cell_order import pipeline
+from quora_kernel.extras.cell_order.conversion import write_notebooks
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
 from quora_kernel.extras.cell_order.fitting import AUXILIARY_WEIGHT, fit_ranker, packs, predict_ranks, rank_loss
 from quora_kernel.extras.cell_order.likeness import shared_meaning, shared_words, word_stems
 from quora_kernel.extras.cell_order.network import CellBlock, CellRanker
 from quora_kernel.extras.cell_order.notebooks import Notebook, check_order
 from quora_kernel.extras.cell_order.ordering import order_by_rank
-from quora_kernel.kaggle.clock import Clock
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.api import load_recipe, run_recipe
 from quora_kernel.workbench.dry_run import dry_run
 from quora_kernel.workbench.kernel_files import build, kernel_source
-from quora_kernel.workbench.notebook_conversion import write_notebooks
 from quora_kernel.workbench.scoring import score
 from tests.support import column, record_in, run
 

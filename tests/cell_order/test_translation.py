@@ -7,10 +7,10 @@ import sentencepiece
 import torch
 from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.cell_order.encoding import CellEncoder
 from quora_kernel.extras.cell_order.notebooks import Notebook
 from quora_kernel.extras.cell_order.translation import Translator
+from quora_kernel.runtime.errors import KernelError
 
 PAIRS = {"Wir laden zuerst die Daten.": "We load the data.", "Danach zeichnen wir ein schönes Bild.": "Then we plot."}
 GERMAN, ENGLISH = list(PAIRS), list(PAIRS.values())

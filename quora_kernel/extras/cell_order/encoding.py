@@ -19,9 +19,8 @@ from quora_kernel.extras.cell_order.outline import cell_features, cell_targets
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.cell_order.translation import Translator
 from quora_kernel.extras.encoders import Encoder
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.inputs import find_model
-from quora_kernel.kaggle.progress import Progress
+from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.inputs import find_model
 
 CELLS_AT_ONCE = {"cpu": 768, "cuda": 8192}  # enough to sort into batches with little padding
 FIRST_CELLS = 64  # they show the pace

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.cell_order.encoding import Cells
 from quora_kernel.extras.cell_order.network import CellPack, CellRanker
 from quora_kernel.extras.cell_order.settings import CellOrder
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.progress import Progress
+from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.errors import KernelError
 
 CELLS_IN_A_PASS = {"cpu": 256, "cuda": 1024}  # attention costs the square of this
 AUXILIARY_WEIGHT = 0.25

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.inputs import find_input, find_table
-from quora_kernel.kaggle.output import write_csv
-from quora_kernel.kaggle.tables import read_by_key
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_input, find_table
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.runtime.tables import read_by_key
 
 TRAINING_FILES = (("train",), ("train_orders.csv", "train_orders.csv.gz", "train_orders.csv.zip"))
 

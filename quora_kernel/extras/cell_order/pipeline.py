@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
 from quora_kernel.extras.cell_order.fitting import fit_ranker, predict_ranks
 from quora_kernel.extras.cell_order.network import CellRanker
@@ -16,7 +15,8 @@ from quora_kernel.extras.cell_order.notebooks import Notebook, find_notebooks, r
 from quora_kernel.extras.cell_order.ordering import order_by_rank
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.run import ExtraRun
-from quora_kernel.kaggle.clock import Clock
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.errors import KernelError
 
 # The most that the training notebooks may take of the time that is left.
 READING_SHARE, ENCODING_SHARE = 0.2, 0.7

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.pretrained import Pretrained, importing_extras
+from quora_kernel.runtime.errors import KernelError
 
 SENTENCE_BREAK = re.compile("\n\\s*\n\\s*|(?<=[.!?])\\s+|(?<=[\u3002\uff01\uff1f])")
 FEWEST_LETTERS = 60  # to tell a language by

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from quora_kernel.extras.pronouns.heads import HEADS
 from quora_kernel.extras.pronouns.settings import Pronouns
-from quora_kernel.kaggle.clock import Clock
+from quora_kernel.runtime.clock import Clock
 
 PATIENCE = 4  # epochs without a better validation loss
 SCORED_AT_ONCE = 1024

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.models.dropout import WideDropout
-from quora_kernel.models.products import Dense
+from quora_kernel.engine.products import Dense
+from quora_kernel.models.layers import WideDropout
 
 HEAD_WIDTH = 64
 

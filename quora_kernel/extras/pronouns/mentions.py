@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns.linguistics import sentence_starts
 from quora_kernel.extras.pronouns.passages import Passage, Span
+from quora_kernel.runtime.errors import KernelError
 
 
 def pieces_to_keep(passage: Passage, offsets: np.ndarray, covered: list[np.ndarray], room: int) -> np.ndarray:

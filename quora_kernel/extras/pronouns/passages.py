@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.cells import parse_label, parse_number
-from quora_kernel.kaggle.inputs import find_input
-from quora_kernel.kaggle.tables import read_by_key, read_rows
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_input
+from quora_kernel.runtime.tables import parse_label, parse_number, read_by_key, read_rows
 
 CLASSES = ("A", "B", "NEITHER")
 MENTIONS = ("pronoun", "a", "b")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns.blending import log_loss, tune_blend
 from quora_kernel.extras.pronouns.fitting import Examples, fit_outer_fold, split_rows
@@ -21,10 +20,10 @@ from quora_kernel.extras.pronouns.names import versions_of
 from quora_kernel.extras.pronouns.passages import CLASSES, Passage, corrected, read_gap
 from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.extras.run import ExtraRun
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.inputs import find_model
-from quora_kernel.kaggle.output import write_csv
-from quora_kernel.kaggle.progress import Progress
+from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_model
+from quora_kernel.runtime.output import write_csv
 
 CAUTION = 1.1  # on estimates from what has been timed
 

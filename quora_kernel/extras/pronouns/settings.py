@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from quora_kernel.errors import KernelError
 from quora_kernel.extras.recipe import ExtraRecipe
-from quora_kernel.options import option
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import option
 
 
 @dataclass(frozen=True)

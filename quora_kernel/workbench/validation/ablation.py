@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from quora_kernel.errors import KernelError
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.validation.rules import rule_for
 from quora_kernel.workbench.validation.running import Validation

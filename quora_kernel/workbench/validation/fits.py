@@ -17,16 +17,16 @@ from joblib import Parallel, delayed, parallel_config
 from sklearn.model_selection import StratifiedKFold
 
 import quora_kernel
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.output import replacing, write_json
-from quora_kernel.options import option_values
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import option_values
+from quora_kernel.runtime.output import replacing, write_json
+from quora_kernel.runtime.store import Store, digest
+from quora_kernel.runtime.workers import set_up_worker
 from quora_kernel.settings import Member, RunSettings
-from quora_kernel.store import Store, digest
 from quora_kernel.training.dataset import DeviceArrays, arrays_of
 from quora_kernel.training.hardware import choose_hardware, settle_worker
 from quora_kernel.training.loop import Task, train_epoch
-from quora_kernel.workers import set_up_worker
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from quora_kernel.embeddings.blocks import FileBlock, blocks_of
-from quora_kernel.kaggle.output import replacing
-from quora_kernel.preparation import stored_corpus
+from quora_kernel.data.embedding import FileBlock, blocks_of
+from quora_kernel.data.preparation import stored_corpus
+from quora_kernel.runtime.output import replacing
+from quora_kernel.runtime.store import Store
 from quora_kernel.settings import Recipe
-from quora_kernel.store import Store
 from quora_kernel.workbench.validation.plots import plot_study
 from quora_kernel.workbench.validation.study import Study
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from quora_kernel.errors import KernelError, nearest
+from quora_kernel.runtime.errors import KernelError, nearest
 from quora_kernel.settings import RANK_THRESHOLD, RunSettings
 from quora_kernel.training.ranking import ranks
 from quora_kernel.training.thresholds import best_cut, cut_for, least_loss

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from quora_kernel.kaggle.clock import Clock
-from quora_kernel.kaggle.inputs import find_input
-from quora_kernel.kaggle.questions import read_questions
-from quora_kernel.preparation import check_needs, keyed_store, prepare
+from quora_kernel.data.preparation import check_needs, keyed_store, prepare
+from quora_kernel.data.questions import read_questions
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.inputs import find_input
+from quora_kernel.runtime.store import Store, digest
 from quora_kernel.settings import Recipe
-from quora_kernel.store import Store, digest
 from quora_kernel.training.hardware import choose_hardware
 from quora_kernel.workbench.validation.fits import Fit, assign_folds, fit_name, run_fits, training_code, workers_for
 from quora_kernel.workbench.validation.report import write_report

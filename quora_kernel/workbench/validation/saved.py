@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from quora_kernel import __version__
-from quora_kernel.errors import KernelError
-from quora_kernel.kaggle.output import replacing, write_csv, write_json
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import replacing, write_csv, write_json
 from quora_kernel.settings import Method, Recipe
 from quora_kernel.workbench.validation.fits import load_fit
 from quora_kernel.workbench.validation.study import Study

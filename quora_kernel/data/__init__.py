@@ -1,0 +1,1 @@
+"""How do questions become arrays? Text, statistics, vectors, and their preparation."""

@@ -1,0 +1,48 @@
+"""The competition's tables."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_table
+from quora_kernel.runtime.tables import parse_label, read_by_key, read_rows
+
+SWALLOWED_ROW = re.compile(r"\n[0-9a-f]{20}[,;\t|]")
+
+
+@dataclass(frozen=True)
+class Questions:
+    texts: list[str]  # the training rows, then the test rows
+    labels: np.ndarray  # of the training rows
+    test_qids: list[str]
+
+
+def checked_question(text: str, path: Path, line: int) -> str:
+    """A stray quote and a later one make valid CSV of the rows between them, as one question."""
+    if "\n" in text and SWALLOWED_ROW.search(text):
+        raise KernelError(f"{path}, line {line}: the question runs on into the next row; check its quotes")
+    return text
+
+
+def read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
+    texts, labels = [], []
+    for line, (text, label) in read_rows(path, ("question_text", "target")):
+        texts.append(checked_question(text, path, line))
+        labels.append(parse_label(label, path, line))
+    if len(set(labels)) < 2:
+        found = f"every label is {labels[0]}" if labels else "there are no rows under the header"
+        raise KernelError(f"{path}: {found}; training needs both classes")
+    if not any(map(str.strip, texts)):
+        raise KernelError(f"{path}: every question is empty")
+    return texts, np.array(labels, np.int8)
+
+
+def read_questions(folder: Path) -> Questions:
+    path = find_table(folder, "test")
+    test = read_by_key(path, "qid", "question_text")
+    test_texts = [checked_question(text, path, line) for line, (text,) in test.values()]
+    texts, labels = read_labelled(find_table(folder, "train"))
+    return Questions(texts + test_texts, labels, list(test))

@@ -1,0 +1,82 @@
+"""Counts that describe a question's text."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from quora_kernel.data.tokens import Corpus, offsets_of
+
+COUNT_COLUMNS = 4  # words, distinct words, characters, upper-case characters
+RAREST_CHARACTER = 1e-4  # share of the questions that a character must occur in to get a column
+STATISTICS_BLOCK = 20_000  # rows at a time, which keeps the work in the CPU's cache
+SPACE_RUN = re.compile(r"\s\s+")
+CODE_POINTS = 0x110000
+
+
+def tally(items: np.ndarray, offsets: np.ndarray, kinds: int) -> sparse.csr_array:
+    """How often each item occurs in each row, where `offsets` cuts `items` into rows."""
+    occurrences = sparse.csr_array(
+        (np.ones(len(items), np.float32), items, offsets.astype(np.int32)), (len(offsets) - 1, kinds)
+    )
+    return occurrences @ sparse.identity(kinds, np.float32, "csr")  # adds up repeats without sorting
+
+
+def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
+    return points, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
+
+
+def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+    """The four counts, and the characters as `CountVectorizer(analyzer="char")` counts them."""
+    points, bounds = code_points(texts)
+    present = np.flatnonzero(np.bincount(points, minlength=1))
+    upper, space = np.zeros((2, present.max(initial=0) + 1), bool)
+    upper[present] = [chr(point).isupper() for point in present]
+    space[present] = [chr(point).isspace() for point in present]
+    capitals = np.diff(np.searchsorted(np.flatnonzero(upper[points]), bounds))
+    distinct = np.diff(tally(tokens, offsets, tokens.max(initial=0) + 1).indptr)
+    counts = np.column_stack([np.diff(offsets), distinct, np.diff(bounds), capitals]).astype(np.float32)
+
+    folded = [text.lower() for text in texts]
+    spaces = space[points]
+    for row in np.unique(np.searchsorted(bounds, np.flatnonzero(spaces[1:] & spaces[:-1]), "right") - 1):
+        folded[row] = SPACE_RUN.sub(" ", folded[row])
+    points, bounds = code_points(folded)
+    characters = tally(points, bounds, points.max(initial=0) + 1)
+    characters.resize(len(texts), CODE_POINTS)
+    return counts, characters
+
+
+def count_statistics(texts: Sequence[str], corpus: Corpus) -> list[sparse.csr_array]:
+    """The unscaled statistics, in blocks of rows."""
+    blocks, questions_with = [], np.zeros(CODE_POINTS, np.int64)
+    for start in range(0, len(texts), STATISTICS_BLOCK):
+        offsets = corpus.offsets[start : start + STATISTICS_BLOCK + 1]
+        tokens = corpus.tokens[offsets[0] : offsets[-1]]
+        counts, characters = count_block(texts[start : start + STATISTICS_BLOCK], tokens, offsets - offsets[0])
+        seen = np.bincount(characters.indices)
+        questions_with[: len(seen)] += seen
+        blocks.append((counts, characters))
+    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts))
+    for place, (counts, characters) in enumerate(blocks):
+        blocks[place] = sparse.hstack([sparse.csr_array(counts), characters[:, common]], "csr")
+    return blocks
+
+
+def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
+    """(questions, columns), standardised after a logarithm that keeps a huge question within range."""
+    blocks = count_statistics(texts, corpus)
+    for block in blocks:
+        np.log1p(block.data, out=block.data)
+    width = blocks[0].shape[1]
+    mean, square = (
+        sum(np.bincount(block.indices, block.data**power, width) for block in blocks) / len(texts) for power in (1, 2)
+    )
+    spread = np.sqrt(np.maximum(square - mean**2, 1e-4))  # the floor is for constant columns
+    statistics = np.empty((len(texts), width), np.float16)
+    for start, block in zip(range(0, len(texts), STATISTICS_BLOCK), blocks, strict=True):
+        scaled = (block.toarray() - np.float32(mean)) / np.float32(spread)
+        statistics[start : start + STATISTICS_BLOCK] = scaled
+    return statistics

@@ -1,0 +1,41 @@
+"""Nearest words, for synonym augmentation."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from quora_kernel.data.vector_files import Vectors
+
+NEIGHBOURS = 10
+NEIGHBOUR_WORDS = 100_000  # the most frequent words have neighbours, and can be one
+NEIGHBOUR_BLOCK = 512
+
+
+def nearest_words(words: Sequence[str], vectors: Vectors, tick: Callable[[], None] = lambda: None) -> np.ndarray:
+    """(words, 10) ids, the nearest by cosine first. A word with no neighbours has its own id there.
+
+    Case is ignored, so that "King" is no neighbour of "king". Numbers, punctuation and words
+    without a vector of their own take no part.
+    """
+    neighbours = np.repeat(np.arange(len(words), dtype=np.int32)[:, None], NEIGHBOURS, 1)
+    taking_part = [
+        index for index, word in enumerate(words[: NEIGHBOUR_WORDS + 1]) if word.isalpha() and word in vectors.row_of
+    ]
+    spokesword: dict[str, int] = {}  # of a word's spellings, the lower-case one, or else the most frequent
+    for index in taking_part:
+        if words[index].islower() or words[index].lower() not in spokesword:
+            spokesword[words[index].lower()] = index
+    ids = np.array(list(spokesword.values()), np.int32)
+    if len(ids) < 2:
+        return neighbours
+    rows = [vectors.row_of[words[index]] for index in ids]
+    unit = torch.nn.functional.normalize(torch.from_numpy(vectors.values[rows]).float())
+    for start in range(0, len(ids), NEIGHBOUR_BLOCK):
+        cosines = unit[start : start + NEIGHBOUR_BLOCK] @ unit.T
+        cosines.diagonal(start).fill_(-torch.inf)
+        best = cosines.topk(min(NEIGHBOURS, len(ids) - 1)).indices.numpy()
+        neighbours[ids[start : start + NEIGHBOUR_BLOCK], : best.shape[1]] = ids[best]
+        tick()
+    neighbours[taking_part] = neighbours[[spokesword[words[index].lower()] for index in taking_part]]
+    return neighbours

@@ -1,0 +1,189 @@
+"""Readers of vector files. They look at a row's key first, and parse only the rows that are wanted."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable, Container, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.tables import DAMAGED_ARCHIVE, open_member
+from quora_kernel.settings import VECTOR_FILES
+
+LONGEST_VECTOR_LINE = 1 << 20  # bytes; a real one has about 2,600
+READ_BUFFER = 1 << 18
+PARSE_ROWS = 512
+VECTOR_HEADER = re.compile(rb"(\d+) ([1-9]\d*)\s*")
+NUMBERS = re.compile(rb"(?: [-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)++")
+
+Rows = Iterator[tuple[list[str], np.ndarray]]
+
+
+class BrokenVectorsError(Exception):
+    """`open_vectors` adds the file's name."""
+
+
+@dataclass(frozen=True)
+class Vectors:
+    row_of: dict[str, int]
+    values: np.ndarray  # (rows, width), float16
+
+
+def vector_path(folder: Path, name: str) -> Path:
+    """The unpacked file if it is there, else the archive that should hold it."""
+    unpacked, archive = folder / "embeddings" / VECTOR_FILES[name], folder / "embeddings.zip"
+    return archive if archive.exists() and not unpacked.exists() else unpacked
+
+
+@contextmanager
+def open_vectors(folder: Path, name: str) -> Iterator[io.BufferedReader]:
+    path, member = vector_path(folder, name), VECTOR_FILES[name]
+    shown = f"{path}/{member}" if path.suffix == ".zip" else str(path)
+    try:
+        with ExitStack() as stack:
+            if path.suffix == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                # A folder that is zipped again has its own name in front of each member's.
+                found = [entry for entry in archive.namelist() if f"/{entry}".endswith(f"/{member}")]
+                if not found:
+                    raise FileNotFoundError
+                yield stack.enter_context(io.BufferedReader(open_member(archive, found[0])))  # type: ignore[arg-type]
+            else:
+                yield stack.enter_context(open(path, "rb"))
+    except FileNotFoundError:
+        raise KernelError(f"{shown}: the file is missing") from None
+    except DAMAGED_ARCHIVE as error:
+        raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
+    except BrokenVectorsError as error:
+        raise KernelError(f"{shown}, {error}") from None
+
+
+def read_head(file: io.BufferedReader) -> tuple[int | None, int, bytes]:
+    """The rows that a header promises, the width, and the first line if it was no header."""
+    line = file.readline(LONGEST_VECTOR_LINE).removeprefix(b"\xef\xbb\xbf")
+    if header := VECTOR_HEADER.fullmatch(line):
+        return int(header[1]), int(header[2]), b""
+    if b"\r" in line.rstrip():
+        raise BrokenVectorsError("line 1: lines end in CR alone; save the file with LF or CRLF")
+    check_length(len(line), 1)
+    numbers = [run[0] for run in NUMBERS.finditer(line.rstrip()) if run.end() == len(line.rstrip())]
+    if not numbers:
+        raise BrokenVectorsError("line 1: expected a header, or a word and its numbers, with spaces between")
+    return None, numbers[0].count(b" "), line
+
+
+def check_length(length: int, number: int) -> None:
+    if length >= LONGEST_VECTOR_LINE:
+        raise BrokenVectorsError(f"line {number}: longer than the limit of {LONGEST_VECTOR_LINE:,} bytes")
+
+
+def split_line(line: bytes, number: int, width: int) -> bytes | None:
+    """A line's numbers, or None if its key has spaces, and so can't be a token."""
+    head, _, body = line.rstrip().partition(b" ")
+    fields = body.count(b" ") + bool(body)
+    if fields == width:
+        return body
+    # GloVe has ". . .", "at name@domain.com" and telephone numbers. A word with a number too many is a fault.
+    if fields > width and not (head.isalpha() and NUMBERS.fullmatch(b" " + body)):
+        return None
+    raise BrokenVectorsError(f"line {number}: {fields} numbers instead of {width}; wrong width or cut short")
+
+
+def parse_lines(lines: list[tuple[str, int, bytes]], width: int) -> tuple[list[str], np.ndarray]:
+    fields = pc.split_pattern(pa.array([body for _, _, body in lines], pa.large_binary()), b" ").flatten()
+    try:
+        values = fields.cast(pa.float32()).to_numpy()
+    except pa.ArrowInvalid:
+        number = next((number for _, number, body in lines if not NUMBERS.fullmatch(b" " + body)), lines[0][1])
+        raise BrokenVectorsError(f"line {number}: holds something that is not a number") from None
+    return [key for key, _, _ in lines], values.reshape(-1, width)
+
+
+def whole_lines(file: io.BufferedReader, first: bytes) -> Iterator[bytes]:
+    """Blocks that end where a line does, unless that line is over the limit."""
+    yield first
+    while block := file.read(READ_BUFFER):
+        yield block + file.readline(LONGEST_VECTOR_LINE)
+
+
+def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
+    promised, width, first = read_head(file)
+    picked: list[tuple[str, int, bytes]] = []
+    number, rows, last = 0 if first else 1, 0, None
+    for block in whole_lines(file, first):
+        end = 0
+        while (start := end) < len(block):  # by position: copying out each line would double the time
+            end, number = block.find(b"\n", start) + 1 or len(block), number + 1
+            check_length(end - start, number)
+            if (space := block.find(b" ", start, end)) <= start:  # a blank line, or one with no key or no numbers
+                if block[start:end].isspace():
+                    continue
+                split_line(block[start:end], number, width)
+            rows, last = rows + 1, (block, start, end, number)
+            key = block[start:space].decode("utf-8", "surrogateescape")
+            if key.lower() in wanted and (body := split_line(block[start:end], number, width)):
+                picked.append((key, number, body))
+        if len(picked) >= PARSE_ROWS:
+            yield parse_lines(picked, width)
+            picked = []
+    if last:
+        block, start, end, number = last
+        split_line(block[start:end], number, width)
+    if promised is not None and rows < promised:
+        raise BrokenVectorsError(f"row {rows + 1}: cut short, as the header promises {promised:,} rows")
+    yield parse_lines(picked, width)
+
+
+def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
+    promised, width, _ = read_head(file)
+    if promised is None or 4 * width > LONGEST_VECTOR_LINE:
+        raise BrokenVectorsError("line 1: expected word2vec's header, the number of rows and their width")
+    keys: list[str] = []
+    bodies: list[bytes] = []
+    buffer, place, size = b"", 0, 4 * width
+    for row in range(1, promised + 1):
+        while (space := buffer.find(b" ", place)) < 0 or space + size >= len(buffer):
+            more = file.read(READ_BUFFER)
+            if not more or len(buffer) - place > 2 * LONGEST_VECTOR_LINE:
+                raise BrokenVectorsError(f"row {row}: cut short, as the header promises {promised:,} rows")
+            yield keys, np.frombuffer(b"".join(bodies), "<f4").reshape(-1, width)
+            buffer, place, keys, bodies = buffer[place:] + more, 0, [], []
+        key = buffer[place:space].lstrip(b"\n").decode("utf-8", "surrogateescape")
+        place = space + 1 + size
+        if key.lower() in wanted:
+            keys.append(key)
+            bodies.append(buffer[space + 1 : place])
+    if (buffer[place:] + file.read(READ_BUFFER)).strip():
+        raise BrokenVectorsError(f"row {promised}: more follows it, so the header's width or rows are wrong")
+    yield keys, np.frombuffer(b"".join(bodies), "<f4").reshape(-1, width)
+
+
+def read_width(folder: Path, name: str) -> int:
+    with open_vectors(folder, name) as file:
+        return read_head(file)[1]
+
+
+def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None) -> Vectors:
+    """The rows whose lower-cased key is in `wanted`. `tick` is called now and then, and may raise."""
+    keys: list[str] = []
+    blocks = []
+    with open_vectors(folder, name) as file:
+        rows = binary_rows if VECTOR_FILES[name].endswith(".bin") else text_rows
+        for block_keys, values in rows(file, wanted):
+            usable = (np.abs(values) <= np.finfo(np.float16).max).all(1)
+            if not usable.all():
+                raise BrokenVectorsError(f"key {block_keys[usable.argmin()]!r}: a value is huge or not a number")
+            keys += block_keys
+            blocks.append(torch.tensor(values).half().numpy())  # NumPy converts many times more slowly
+            tick()
+    row_of: dict[str, int] = {}
+    for row, key in enumerate(keys):
+        row_of.setdefault(key, row)  # of a repeated key, the first
+    return Vectors(row_of, np.concatenate(blocks))

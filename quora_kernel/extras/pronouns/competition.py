@@ -1,0 +1,83 @@
+"""Gendered Pronoun Resolution."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quora_kernel.extras.pronouns.blending import log_loss
+from quora_kernel.extras.pronouns.passages import (
+    CLASSES,
+    LABEL_COLUMNS,
+    PASSAGE_COLUMNS,
+    Passage,
+    read_gap,
+    read_passages,
+)
+from quora_kernel.extras.pronouns.settings import Pronouns
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_model
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.training.projection import Projection
+from quora_kernel.workbench.competition import (
+    Competition,
+    Sample,
+    cells_for,
+    draw_sample,
+    parse_probability,
+    scaled_stages,
+)
+
+
+def write_passages(path: Path, passages: Sequence[Passage], labelled: bool) -> None:
+    rows = []
+    for one in passages:
+        mentions = [cell for word, (start, _) in zip(one.mentions(), one.spans, strict=True) for cell in (word, start)]
+        rows.append([one.id, one.text, *mentions, one.url, one.label == 0, one.label == 1])
+    write_csv(path, dict(zip(PASSAGE_COLUMNS + LABEL_COLUMNS * labelled, zip(*rows, strict=True), strict=False)))
+
+
+def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
+    labelled, real_test = read_gap(given_input)
+    train, scored = draw_sample(labelled, rows)
+    write_passages(folder / "gap-sample.tsv", train, labelled=True)
+    write_passages(folder / "test_stage_1.tsv", scored, labelled=False)
+    write_passages(solution, scored, labelled=True)
+    # The sample is scored on the published labels, and may hold none of the corrected rows.
+    overrides = {
+        "encoders": [find_model(name, given_input) for name in Pronouns().changed(settings).encoders],
+        "corrections": "",
+    }
+    return Sample(overrides, len(labelled), len(real_test))
+
+
+def score_submission(submission: Path, solution: Path) -> dict[str, float]:
+    """`solution` is a labelled GAP file."""
+    passages = read_passages([solution], labelled=True)
+    rows = cells_for([passage.id for passage in passages], submission, "id", *map(str.lower, CLASSES))
+    probabilities = np.array([[parse_probability(cell, submission, line) for cell in cells] for line, cells in rows])
+    if not probabilities.any(1).all():
+        raise KernelError(f"{submission}, line {rows[probabilities.any(1).argmin()][0]}: every probability is 0")
+    labels, feminine = np.array([one.label for one in passages]), np.array([one.feminine() for one in passages])
+    groups = {"log_loss": feminine | ~feminine, "feminine": feminine, "masculine": ~feminine}
+    return {name: log_loss(labels[group], probabilities[group]) for name, group in groups.items() if group.any()}
+
+
+def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
+    growth = {
+        "encode": (train_rows + test_rows) / (record["train_rows"] + record["test_rows"]),
+        "train": train_rows / record["train_rows"],
+    }
+    return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
+
+
+COMPETITION = Competition(
+    title="Gendered Pronoun Resolution",
+    slug="gendered-pronoun-resolution",
+    entry="quora_kernel.extras.pronouns.pipeline.run_pronouns",
+    sample_rows=300,
+    lay_out_sample=lay_out_sample,
+    score=score_submission,
+    project=project,
+)

@@ -1,1 +1,0 @@
-"""The kernel's surroundings: its input, its clock, its log and its output."""

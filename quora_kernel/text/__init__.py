@@ -1,1 +1,0 @@
-"""From questions to token ids and statistics."""
