@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.workbench.measuring import run_measured
+from quora_kernel.workbench.dry_run import run_measured
 
 
 def time_baseline(script: Path, folder: Path, steps: int) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def compare_speed(notebooks: Sequence[Notebook], recipe: CellOrder) -> None:
         for text in texts:
             whole(**encoder.tokenizer(text, truncation=True, max_length=recipe.max_tokens, return_tensors="pt"))
     seconds = {"The encoder in fp32, one cell at a time": time.perf_counter() - began}
-    for dtype in (product_dtype(recipe, on_gpu=False), torch.float32):
+    for dtype in (product_dtype(recipe, "cpu"), torch.float32):
         began = time.perf_counter()
         encode_all(notebooks, recipe, dtype)
         seconds[f"Ours, with loading and cleaning, in {dtype}"] = time.perf_counter() - began
@@ -71,7 +71,7 @@ def compare_orders(folder: Path, notebooks: Sequence[Notebook], recipe: CellOrde
         command = [sys.executable, str(build(recipe, scratch)), "--output", scratch]
         subprocess.run(command, stdout=sys.stderr, check=True)
         ours = read_orders(Path(scratch, "submission.csv"))
-    encoded = encode_all(notebooks, recipe, product_dtype(recipe, on_gpu=False))
+    encoded = encode_all(notebooks, recipe, product_dtype(recipe, "cpu"))
     similar = {one.id: before_most_similar(one, cells) for one, cells in zip(notebooks, encoded, strict=True)}
     given, truth = {one.id: one.cell_ids() for one in notebooks}, read_orders(folder / "test_orders.csv")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.workbench.measuring import run_measured
+from quora_kernel.workbench.dry_run import run_measured
 
 BASELINE = Path(__file__).with_name("plain_kernel.py")
 

@@ -34,7 +34,7 @@ def main() -> None:
         for passage in passages:
             whole(**encoder.tokenizer(passage.text, truncation=True, max_length=256, return_tensors="pt"))
     seconds = {"The whole encoder, one text at a time": time.perf_counter() - began}
-    for dtype in (product_dtype(recipe, on_gpu=False), torch.float32):
+    for dtype in (product_dtype(recipe, "cpu"), torch.float32):
         encoder.dtype, began = dtype, time.perf_counter()
         with encoder.loaded(max(layer_numbers(recipe.layers, encoder))):
             mention_vectors(passages, encoder, recipe.layers, recipe.max_tokens, lambda: None)

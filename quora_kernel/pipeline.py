@@ -1,56 +1,64 @@
-"""The kernel, top to bottom."""
+"""Read the questions, prepare their arrays, train the models, average them, and cut at the threshold."""
 
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.data.preparation import check_needs, open_store, prepare
-from quora_kernel.data.questions import Questions, read_questions
-from quora_kernel.results import Results
-from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.inputs import find_input
-from quora_kernel.runtime.output import clear_output
-from quora_kernel.runtime.store import Store
-from quora_kernel.runtime.workers import scratch_folder
+import numpy as np
+
+from quora_kernel.data.preparation import Preparation
+from quora_kernel.data.questions import Questions, find_questions, read_questions
+from quora_kernel.runtime.devices import allowed_cores
+from quora_kernel.runtime.run import Run, start_run
+from quora_kernel.runtime.workers import start_workers
 from quora_kernel.settings import Recipe
-from quora_kernel.training.ensemble import Ensemble
-from quora_kernel.training.hardware import Hardware, choose_hardware, fallback
-from quora_kernel.training.holdout import held_out_rows
-from quora_kernel.training.tasks import plan_members, plan_task
-
-
-def fit_and_submit(recipe: Recipe, questions: Questions, store: Store, hardware: Hardware, clock: Clock) -> Results:
-    task = plan_task(recipe, questions.labels, len(questions.test_qids), hardware, clock.deadline)
-    ensemble = Ensemble(plan_members(recipe, hardware), task, store, hardware, clock)
-    results = Results(recipe, questions, ensemble)
-    with closing(ensemble.fit()) as fitting:
-        for predictions in fitting:  # better each time
-            if not recipe.run.rehearse:
-                results.write_submission(predictions)
-    if not ensemble.predictions() and clock.left() > 0 and (other := fallback(ensemble.hardware, recipe.run)):
-        warning = f"no model could be trained on {ensemble.hardware.describe()}; trying {other.describe()}"
-        clock.log(f"WARNING: {warning}")
-        results = fit_and_submit(recipe, questions, store, other, clock)
-        results.ensemble.gave_up.insert(0, warning)
-    return results
+from quora_kernel.training.dispatch import Dispatcher
+from quora_kernel.training.ensemble import average, out_of_fold
+from quora_kernel.training.fit import Fit
+from quora_kernel.training.folds import assign_folds
+from quora_kernel.training.planning import checking, places_for, plan_fits, train_ensemble
+from quora_kernel.training.results import conclude, training_facts, write_out_of_fold, write_submission
+from quora_kernel.training.thresholds import choose_cut
 
 
 def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
-    run, clock = recipe.run, Clock(recipe.run.budget_seconds, started)
-    clear_output(Path(run.output).expanduser())
-    folder = find_input(run.input)
-    check_needs(recipe, folder)
-    hardware = choose_hardware(run, clock)
-    clock.log(f"{recipe.name} on {hardware.describe()}; input in {folder}")
+    settings, cores = recipe.run, allowed_cores(recipe.run.cores)
+    with (
+        start_run(recipe, started, "numba", "scipy", "pyarrow", "joblib") as run,
+        start_workers(max(cores, len(run.devices))) as workers,
+    ):
+        folder, clock = find_questions(settings.input, vectors=not settings.vectors), run.clock
+        vectors = Path(settings.vectors or folder).expanduser()
+        places = places_for(workers, run.devices, settings, settings.models)
+        with checking(recipe, vectors, list(places), clock), clock.stage("read"):
+            clock.log(f"{recipe.name} on {run.hardware(cores)}; input in {folder}")
+            questions = read_questions(folder)
+            fold_of = assign_folds(questions.texts, questions.labels, settings.folds, settings.holdout)
 
-    with clock.stage("read"):
-        questions = read_questions(folder)
-        held_out_rows(questions.labels, run.holdout)  # an impossible share fails now
-    with scratch_folder() as scratch:
-        store = open_store(recipe, questions, folder, scratch, clock)
-        prepare(recipe, questions, folder, store, clock)
+        preparation = Preparation(questions, vectors, settings.cache, workers, clock)
+        fits = plan_fits(recipe, preparation, fold_of, len(places))
         questions.texts.clear()  # a quarter of a gigabyte that nothing reads again
-        clock.check()
-        results = fit_and_submit(recipe, questions, store, hardware, clock)
-    return results.conclude()
+
+        # The submission is written anew as the models come in, so a run that is killed still leaves one.
+        dispatcher, decision = Dispatcher(fits, places, cores, clock, run.give_up), {}
+        for trained in train_ensemble(dispatcher, workers, run):
+            decision = {} if settings.rehearse else submit(trained, questions, run)
+            run.write_record(decision | training_facts(run, dispatcher, questions))
+        facts = training_facts(run, dispatcher, questions) | {"fasttext_pass_seconds": preparation.fasttext_seconds}
+        return conclude(run, fits, decision | facts)
+
+
+def submit(fits: Sequence[Fit], questions: Questions, run: Run) -> dict[str, Any]:
+    """Average the models, choose the threshold, and write the files."""
+    if not fits:  # every model that had predicted has diverged since
+        for name in ("submission.csv", "probabilities.csv", "oof.csv"):
+            (run.folder / name).unlink(missing_ok=True)
+        return {}
+    settings, labels, tests = fits[0].run, questions.labels, len(questions.test_qids)
+    probabilities = average({fit.member: fit.probabilities("wanted") for fit in fits}, settings.averaging)
+    test, seen = np.split(probabilities, [tests])
+    rows, held_out = out_of_fold(fits)
+    cut, remark = choose_cut(settings.threshold, test, (labels[fits[0].wanted[tests:]], seen), (labels[rows], held_out))
+    scores = write_out_of_fold(run, questions, fits, rows, held_out, cut) if len(rows) else {}
+    return write_submission(run, questions.test_qids, test, cut) | {"threshold_remark": remark} | scores

@@ -1,8 +1,8 @@
 """What a recipe is made of. The defaults are those of `stats-gru`."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quora_kernel.runtime.errors import KernelError
@@ -15,7 +15,14 @@ VECTOR_FILES = {
     "google-news": "GoogleNews-vectors-negative300/GoogleNews-vectors-negative300.bin",
 }
 LOOK_UP_STEPS = ("exact", "lower", "number", "plain", "any-case", "one-edit")
-RANK_THRESHOLD = re.compile(r"rank:(0?\.\d+)")
+THRESHOLD = re.compile(r"(auto:)?((rank:)?0?\.\d*[1-9]\d*|expected-f1)|tuned")
+# The larger options, which a kernel has only if its recipe used them when it was built.
+OPTIONAL_PARTS: dict[str, Callable[["Recipe"], bool]] = {
+    "engine=stacked": lambda recipe: recipe.run.engine == "stacked",
+    "synonym_rate": lambda recipe: any(method.synonym_rate for method in recipe.methods),
+    "clean or features": lambda recipe: any(method.clean or method.features for method in recipe.methods),
+}
+LEFT_OUT: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -23,30 +30,37 @@ class RunSettings(KernelSettings):
     """What holds for the whole run."""
 
     models: int = option(6, "how many models to average, if the clock allows", low=1, high=1000)
-    threshold: float | str = option(0.36, 'a probability, "rank:0.927" or "expected-f1"', object)
+    threshold: float | str = option(
+        "auto:0.36", '0.36, "rank:0.927", "expected-f1" or "tuned"; auto: checks it', object
+    )
     averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
+    folds: int = option(0, "each model leaves one of this many folds out; 0 for none", high=1000)
     holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
     rehearse: bool = option(False, "only time a few hundred steps and project the run")
     engine: str = option("auto", "how to run the RNN", choices=("auto", "ragged", "padded", "stacked"))
     cores: int = option(0, "CPU cores to use; 0 for all that are allowed", high=1024)
-    gpus: int = option(1, "GPUs to share the models among", low=1)
-    reproducible: bool = option(False, "train fastText on one thread, as its threads race")
+    gpus: int = option(0, "GPUs to share the models among; 0 for all")
+    vectors: str = option("", "folder of the vector files; empty if they are with the questions")
     cache: str = option("", "local folder that keeps prepared text and vectors between runs")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.threshold, float) and 0 < self.threshold < 1:
-            object.__setattr__(self, "threshold", float(self.threshold))
-            if self.averaging == "rank":
-                raise KernelError(
-                    f'threshold {self.threshold} is a probability, but averaging is "rank": '
-                    f'write a rank such as "rank:0.927", or set averaging to "mean"'
-                )
-        elif self.threshold != "expected-f1" and not RANK_THRESHOLD.fullmatch(str(self.threshold)):
+        if not (
+            0 < self.threshold < 1 if isinstance(self.threshold, float) else THRESHOLD.fullmatch(str(self.threshold))
+        ):
             raise KernelError(
-                'threshold must be a probability between 0 and 1, a rank such as "rank:0.927", '
-                f'or "expected-f1", not {self.threshold!r}'
+                'threshold must be a probability between 0 and 1, a rank such as "rank:0.927" or "expected-f1", '
+                f'one of those after "auto:", or "tuned", not {self.threshold!r:.60}'
             )
+        if self.averaging == "rank" and not re.search("rank|expected|tuned", str(self.threshold)):
+            raise KernelError(
+                f'threshold {self.threshold} is a probability, but averaging is "rank": '
+                'write a rank such as "rank:0.927", or set averaging to "mean"'
+            )
+        if self.folds == 1 or (self.folds and self.holdout):
+            raise KernelError("folds is 0, or 2 and more with no holdout")
+        if self.threshold == "tuned" and not (self.folds or self.holdout):
+            raise KernelError('threshold "tuned" needs rows to tune on: set folds, or holdout')
 
 
 @dataclass(frozen=True)
@@ -54,14 +68,14 @@ class Method:
     """How one kind of model is made. A blend has several."""
 
     name: str
-    network: Callable[[int, int, int], Any]  # (embedding width, statistics width, hidden) to a module
+    network: Any  # makes a module from (embedding width, statistics width, hidden)
 
     epochs: int = option(5, "passes over the training rows", low=1)
     batch_size: int = option(320, "rows in a step", low=2)
-    hidden: int = option(128, "width of each direction of the RNN", low=1)
+    hidden: int = option(128, "width of each direction of the RNN", low=1, high=4096)
     optimizer: str = option("adam", "", choices=("adam", "nadam"))
-    learning_rate: float = option(1e-3, "at the start, or at the peak of one cycle", low=1e-8)
-    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle"))
+    learning_rate: float = option(1e-3, "at the start, or at the peak", low=1e-8)
+    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle", "linear"))
     decay: float = option(0.8, "factor on the learning rate after each epoch", low=0.01, high=1)
     weight_averaging: float = option(0.0, "decay of the weights' moving average; 0 for none", high=0.999)
 
@@ -81,43 +95,69 @@ class Method:
     fasttext_width: int = option(64, "of the vectors trained on the questions; 0 for none", high=1000)
     fasttext_epochs: int = option(3, "passes of fastText over all the text", low=1)
     flags: bool = option(True, "add three columns for a word's case and one for having no vector")
-
     weight: float = option(1.0, "of this kind of model in a blend", low=1e-6)
+
+    weight_decay: float = option(0.0, "decoupled from the gradient, as in AdamW")
+    positive_weight: float = option(1.0, "of an insincere question in the loss", low=1e-3, high=1000)
+    epoch_weights: tuple[float, ...] = option((1.0,), "of the last epochs' predictions", float, low=1e-6)
+    batches: str = option("random", "sorted ones have no padding", choices=("random", "sorted"))
+
+    clean: Callable[[str], str] | None = None  # before tokens and statistics
+    features: Callable[[str], Any] | None = None  # numbers from the raw text, to join the statistics
+    loss: Callable[[Any, Any], Any] | None = None  # of (logits, labels)
 
     def __post_init__(self) -> None:
         check_options(self)
         if not self.files or len(set(self.files)) < len(self.files):
             raise KernelError(f"files must name one file or more, each once, not {list(self.files)}")
-        if not self.look_up:
-            raise KernelError('look_up needs a step, such as "exact"')
+        if not (self.look_up and self.epoch_weights):
+            raise KernelError("look_up and epoch_weights each need an entry")
         if self.file_weights and (len(self.file_weights) != len(self.files) or not any(self.file_weights)):
             raise KernelError(f"file_weights must be [], or one weight for each of {list(self.files)}")
         if self.files_per_model > len(self.files):
             raise KernelError(f"files_per_model is {self.files_per_model}, but files is {list(self.files)}")
+        if self.loss and self.positive_weight != 1:
+            raise KernelError(f"positive_weight would have no effect, as {self.name} has a loss of its own")
 
 
 @dataclass(frozen=True)
 class Member:
     """One model of the ensemble."""
 
-    method: Method
+    method: Method = field(hash=False)
     turn: int  # how many models of its method come before it
     number: int  # its place in the ensemble, from 1
     seed: int
+    fold: int  # that it leaves out, from 1
 
 
 @dataclass(frozen=True)
 class Recipe:
+    competition = "quora"
+
     name: str
-    methods: tuple[Method, ...]
+    methods: Sequence[Method]
     run: RunSettings = RunSettings()
 
+    def __post_init__(self) -> None:
+        methods = (self.methods,) if isinstance(self.methods, Method) else tuple(self.methods)
+        object.__setattr__(self, "methods", methods)
+        if not 0 < len({method.name for method in methods}) == len(methods):
+            raise KernelError(f"{self.name} needs methods with a name each, not {[one.name for one in methods]}")
+        for part in (part for part in LEFT_OUT if OPTIONAL_PARTS[part](self)):
+            raise KernelError(
+                f"this kernel was built without {part}; give that to `quora-kernel build`, by --set or --recipe"
+            )
+
     def members(self) -> list[Member]:
-        """The methods take turns, so that a run that the clock cuts short still has them all."""
-        kinds = len(self.methods)
+        """Methods take turns and start at different folds, so that a run cut short still has some of each."""
+        kinds, folds = len(self.methods), self.run.folds or 1
+        turns = [divmod(place, kinds) for place in range(self.run.models)]
         return [
-            Member(self.methods[place % kinds], place // kinds, place + 1, self.run.seed + place)
-            for place in range(self.run.models)
+            Member(
+                self.methods[kind], turn, place + 1, self.run.seed + place, (turn + kind * folds // kinds) % folds + 1
+            )
+            for place, (turn, kind) in enumerate(turns)
         ]
 
     def settings(self) -> dict[str, Any]:
@@ -137,6 +177,7 @@ class Recipe:
         known = run_keys + method_keys + [f"{name}.{key}" for name in methods for key in method_keys]
         for layer in layers:
             flat = flatten_keys(layer)
+            flat.pop("reproducible", None)  # stored settings may have it, and every run is
             for key, value in sorted(flat.items(), key=lambda item: "." in item[0]):
                 check_key(key, known)
                 if all(f"{name}.{key}" in flat for name in methods):
@@ -145,4 +186,4 @@ class Recipe:
                 for changes in [run] if key in run_keys else [methods[name]] if name else methods.values():
                     changes[setting] = value
         changed = tuple(replace(method, **methods[method.name]) for method in self.methods)
-        return Recipe(self.name, changed, replace(self.run, **run))
+        return replace(self, methods=changed, run=replace(self.run, **run))

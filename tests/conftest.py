@@ -1,18 +1,16 @@
-import math
 import shutil
-from dataclasses import dataclass
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
-from quora_kernel.data.preparation import prepare
+from quora_kernel.data.preparation import Preparation
 from quora_kernel.data.questions import read_questions
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.store import Store
-from quora_kernel.training.dataset import DeviceArrays
-from quora_kernel.training.loop import Task
+from quora_kernel.runtime.workers import Worker, attempt
+from quora_kernel.training.fit import Fit
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.demo_data import write_demo_data
 from quora_kernel.workbench.kernel_files import build
@@ -39,26 +37,33 @@ def kernel(tmp_path_factory):
     return build(load_recipe(settings=QUICK), tmp_path_factory.mktemp("dist"))
 
 
-@dataclass
-class Prepared:
-    store: Store
-    labels: np.ndarray
+@pytest.fixture
+def in_process(monkeypatch):
+    """Workers do their jobs in this process, for tests that are not about processes. It saves their start."""
 
-    def arrays(self, device="cpu"):
-        return DeviceArrays(self.store, device)
+    def submit(worker, job):
+        (future := Future()).set_result(attempt(job))
+        return future
 
-    def task(self, engine, dtype=torch.float32, **limits):
-        return Task(self.labels, np.arange(900), np.arange(900, 1200), engine, dtype, **limits)
+    monkeypatch.setattr(Worker, "submit", submit)
+    monkeypatch.setattr("quora_kernel.training.dispatch.settle_worker", lambda *_: None)
+    monkeypatch.setattr("quora_kernel.training.stacking.settle_worker", lambda *_: None)
 
 
 @pytest.fixture(scope="session")
-def prepared(demo, tmp_path_factory):
-    """`prepared(recipe)` gives the demo data, ready for that recipe."""
-    questions, store = read_questions(demo), Store(tmp_path_factory.mktemp("store"))
+def demo_cache(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fits_of(demo, demo_cache, in_process, tmp_path):
+    """`fits_of(recipe)` gives its fits on the demo data, ready to train and to predict the test rows."""
+    questions = read_questions(demo)
 
     def for_recipe(recipe):
-        prepare(recipe, questions, demo, store, Clock(math.inf))
-        return Prepared(store, questions.labels)
+        files = Preparation(questions, demo, demo_cache, [Worker(tmp_path)], Clock()).prepare(recipe.members())
+        rows = questions.labels, np.zeros(900, np.int16), np.arange(900, 1200)
+        return [Fit(member, recipe.run, own, *rows) for member, own in zip(recipe.members(), files, strict=True)]
 
     return for_recipe
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-SMALL = {"hidden": 8, "batch_size": 32, "learning_rate": 0.01, "epochs": 2, "reproducible": True, "device": "cpu"}
+SMALL = {"hidden": 8, "batch_size": 32, "learning_rate": 0.01, "epochs": 2, "device": "cpu"}
 # For tests that are not about the engine: nothing to compile, and one worker.
 QUICK = SMALL | {"models": 1, "cores": 1, "engine": "padded", "fasttext_width": 0}
 
@@ -17,7 +17,7 @@ QUICK = SMALL | {"models": 1, "cores": 1, "engine": "padded", "fasttext_width": 
 def start(script, folder, *settings, cwd, **options):
     """Start a generated kernel where it can't import the package."""
     cwd.mkdir(exist_ok=True)
-    blocker = cwd.parent / "blocker"
+    blocker = cwd.parent / "blocker-Jos\xe9"
     blocker.mkdir(exist_ok=True)
     (blocker / "quora_kernel.py").write_text("raise ImportError('not on Kaggle')")
     command = [sys.executable, str(script), *(["--input", str(folder)] if folder else [])]

@@ -1,12 +1,15 @@
 """The generated file, run as Kaggle runs it."""
 
 import csv
+import re
 import shutil
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
+from sklearn.metrics import f1_score
 
 from quora_kernel.pipeline import run_recipe
 from quora_kernel.workbench.catalogue import load_recipe
@@ -41,18 +44,33 @@ def test_the_script_and_the_package_predict_alike_in_kaggles_layout(own_demo, de
     assert np.array_equal(probabilities_in(tmp_path / "package"), probabilities_in(working))
 
 
-def test_a_cell_runs_twice_and_an_edit_takes_effect(demo, tmp_path):
-    settings = QUICK | {"engine": "ragged", "fasttext_width": 8, "input": str(demo), "cache": str(tmp_path / "cache")}
-    source = build(load_recipe(settings=settings), tmp_path).read_text()
-    edited = source.replace('"threshold": 0.36', '"threshold": 0.5').replace('"epochs": 2', '"epochs": 1')
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in (source, edited)])
+def test_a_pasted_cell_ignores_the_names_and_the_arguments_of_its_notebook(demo, tmp_path):
+    source = build(load_recipe(settings=QUICK | {"input": str(demo)}), tmp_path).read_text()
+    earlier = "%pylab inline\nfrom numpy import *\nid, max, list, time = 3, 70, [], 0\n__file__ = 'Untitled.py'"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in (earlier, source)])
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert score(tmp_path / "submission.csv", demo / "solution.csv")["f1"] > 0.8
+    assert "training:" in "".join(output.get("text", "") for output in notebook.cells[1].outputs)
+
+
+def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cached_text(demo, tmp_path):
+    settings = QUICK | {"engine": "ragged", "holdout": 0.2, "input": str(demo), "cache": str(tmp_path / "cache")}
+    notebook = nbformat.read(build(load_recipe(settings=settings), tmp_path).with_suffix(".ipynb"), 4)
+    network, last = next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source), notebook.cells[-1]
+    again = [
+        network.replace("return logits[:, 0]", "return logits[:, 0] - 0.5"),
+        last.source,
+        "print(results['seconds'])",
+    ]
+    notebook.cells += [nbformat.v4.new_code_cell(cell) for cell in again]
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
 
     first, second = record_in(tmp_path / "earlier-runs/1"), record_in(tmp_path)
-    assert [(one["threshold"], one["settings"]["epochs"]) for one in (first, second)] == [(0.36, 2), (0.5, 1)]
-    assert not np.allclose(probabilities_in(tmp_path / "earlier-runs/1"), probabilities_in(tmp_path))
-    assert ["vectors" in one["stage_seconds"] for one in (first, second)] == [True, False]  # from the cache
-    assert "training:" in "".join(output.get("text", "") for output in notebook.cells[0].outputs)
+    assert not np.allclose(probabilities_in(tmp_path / "earlier-runs/1"), probabilities_in(tmp_path), atol=0.01)
+    assert ["vectors" in one["stage_seconds"] for one in (first, second)] == [True, False]
+    assert second["stage_seconds"]["start"] < first["seconds"]  # its clock starts with its cell
+    assert float(notebook.cells[-1].outputs[0].text) == second["seconds"]
+    assert any("image/png" in output.get("data", {}) for output in last.outputs)
 
 
 def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):
@@ -70,13 +88,39 @@ def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):
     assert list(record["rows_per_second"]) == ["lstm-conv", "pme-ema"]
 
 
-def test_a_test_set_of_one_row_on_the_stacked_engine(kernel, own_demo, device, tmp_path):
+def test_a_test_set_of_one_row_on_the_stacked_engine(own_demo, device, tmp_path):
     (own_demo / "test.csv").write_text("qid,question_text\n1,Why are cats so dreadful?\n")
-    done = run(kernel, own_demo, "engine=stacked", "models=2", f"device={device}", cwd=tmp_path / "out")
-    # Which engine is the faster depends on the machine; any other verdict is a fault.
-    assert "passed its check" in done.stdout or "times as long" in done.stdout
+    script = build(load_recipe(settings=QUICK | {"engine": "stacked", "models": 2, "device": device}), tmp_path)
+    # Which engine is the faster depends on the machine, so the probe is left to judge only the gradients.
+    script.write_text(script.read_text().replace("if stacked_seconds >= padded_seconds:", "if False:"))
+    run(script, own_demo, cwd=tmp_path / "out")
+    record = record_in(tmp_path / "out")
     assert (tmp_path / "out/submission.csv").read_text() == "qid,prediction\n1,1\n"
-    assert (record_in(tmp_path / "out")["models_finished"], record_in(tmp_path / "out")["device"]) == (2, device)
+    assert (record["models_finished"], record["device"], record["hardware"][-14:]) == (2, device, "stacked engine")
+
+
+def test_best_trains_each_of_its_parts(demo, in_process, tmp_path):
+    recipe = load_recipe("best", settings=SMALL | {"input": str(demo), "output": str(tmp_path), "epochs": 4})
+    record = run_recipe(recipe.changed({"models": len(recipe.methods)}))
+    assert list(record["rows_per_second"]) == [method.name for method in recipe.methods]
+    assert score(tmp_path / "submission.csv", demo / "solution.csv")["f1"] > 0.85
+
+
+def test_folds_give_every_row_a_prediction_and_a_tuned_threshold(demo, in_process, tmp_path, capsys):
+    settings = {"input": str(demo), "output": str(tmp_path), "folds": 3, "models": 3, "threshold": "tuned"}
+    record = run_recipe(load_recipe(settings=QUICK | settings))
+    oof = pd.read_csv(tmp_path / "oof.csv", dtype={"qid": str})
+    assert list(oof) == ["row", "qid", "fold", "target", "probability"]
+    assert (oof.qid.tolist(), set(oof.fold)) == (column(demo / "train.csv", "qid"), {1, 2, 3})
+    assert record["out_of_fold"]["f1"] == pytest.approx(f1_score(oof.target, oof.probability > record["threshold"]))
+    assert record["out_of_fold"]["f1"] > 0.8
+    assert re.search(
+        r"epoch 2 of 2, loss \S+; on fold 3, loss \S+ and best F1 \S+; \S+ s left", capsys.readouterr().out
+    )
+
+    record = run_recipe(load_recipe(settings=QUICK | settings | {"models": 2}))
+    assert set(column(tmp_path / "oof.csv", "fold")) == {"1", "2"}
+    assert record["gave_up"] == ["oof.csv lacks the rows of folds [3], which no counted model left out"]
 
 
 def test_a_rehearsal_projects_and_submits_nothing(kernel, demo, tmp_path):
@@ -94,7 +138,7 @@ def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path,
     assert exit_.value.code == 1
     output = capsys.readouterr().out
     for part in (
-        "Trained on 640 rows and scored on 160 (SYNTHETIC",
+        "Trained on 641 rows and scored on 159 (SYNTHETIC",
         "F1 0.",
         "OVER the budget of 300 s",
         "Peak memory",
@@ -103,7 +147,7 @@ def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path,
 
 
 def test_a_dry_run_hides_the_package(kernel, demo, tmp_path, capfd):
-    (tmp_path / "leaky.py").write_text("import quora_kernel\n" + kernel.read_text())
+    (tmp_path / "leaky.py").write_text(kernel.read_text().replace("import csv\n", "import quora_kernel\n"))
     with pytest.raises(SystemExit, match="the kernel failed"):
         main(["dry-run", "--kernel", str(tmp_path / "leaky.py"), "--input", str(demo)])
     assert "Kaggle does not have quora_kernel" in capfd.readouterr().err

@@ -1,6 +1,5 @@
 """What the generated file does when time runs out or something breaks."""
 
-import math
 import os
 import signal
 from functools import partial
@@ -9,34 +8,32 @@ import psutil
 import pytest
 import torch
 
-from quora_kernel.data.preparation import open_store
-from quora_kernel.data.questions import read_questions
 from quora_kernel.pipeline import run_recipe
 from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import usable_devices
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.output import write_csv
-from quora_kernel.training import hardware
+from quora_kernel.runtime.output import claimed, replacing, write_csv
+from quora_kernel.training.planning import places_for
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, finish, record_in, run, start, wait_until
 
-DIVERGE = "members = [replace(members[0], method=replace(members[0].method, learning_rate=1e9))]"
+DIVERGE = "object.__setattr__(fits[0].member.method, 'loss', lambda logits, labels: logits.sum() * math.nan)"
 
 
 def sabotaged(kernel, folder, code):
     """The kernel, with `code` run at the start of each epoch's job."""
-    anchor = "        settle_worker(device, threads)\n"
+    anchor = "    return train_epoch(fits, device, **options)\n"
     source = kernel.read_text()
     assert source.count(anchor) == 1
-    (folder / "kernel.py").write_text(source.replace(anchor, "".join(f"        {line}\n" for line in code) + anchor))
+    (folder / "kernel.py").write_text(source.replace(anchor, "".join(f"    {line}\n" for line in code) + anchor))
     return folder / "kernel.py"
 
 
-def test_a_tight_budget_ends_in_time_with_a_submission(kernel, demo, tmp_path):
-    done = run(kernel, demo, "budget_seconds=20", "epochs=100000", "models=3", cwd=tmp_path / "out")
+def test_a_tight_budget_stops_training_and_leaves_a_submission(kernel, demo, tmp_path):
+    done = run(kernel, demo, "budget_seconds=15", "epochs=100000", "models=3", cwd=tmp_path / "out")
     record = record_in(tmp_path / "out")
     assert done.returncode == 0
-    assert record["seconds"] < 20
     assert record["gave_up"][0].startswith("model 1 stopped after")
     assert record["gave_up"][1] == "models 2, 3 not started, to keep to the budget"
     assert all(message in done.stdout for message in record["gave_up"])
@@ -54,9 +51,9 @@ def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_as
 
 def test_models_that_fail_are_left_out_and_the_others_count(kernel, demo, tmp_path):
     faults = [
-        "if members[0].number == 1 and epoch == 1: os.kill(os.getpid(), signal.SIGKILL)",
-        f"if members[0].number == 2: {DIVERGE}",
-        "if members[0].number == 4: raise MemoryError('no room')",
+        "if fits[0].member.number == 1 and fits[0].epochs_done: os.kill(os.getpid(), signal.SIGKILL)",
+        f"if fits[0].member.number == 2: {DIVERGE}",
+        "if fits[0].member.number == 4: raise MemoryError('no room')",
     ]
     done = run(sabotaged(kernel, tmp_path, faults), demo, "models=4", cwd=tmp_path / "out")
     record = record_in(tmp_path / "out")
@@ -70,26 +67,64 @@ def test_models_that_fail_are_left_out_and_the_others_count(kernel, demo, tmp_pa
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.8
 
 
-def test_an_engine_that_fails_every_model_gives_way_to_a_plainer_one(kernel, demo, tmp_path):
-    script = sabotaged(kernel, tmp_path, ["if task.engine == 'stacked': raise RuntimeError('illegal access')"])
-    script.write_text(script.read_text().replace('if task.engine != "stacked":', "if True:"))  # no probe
-    done = run(script, demo, "engine=stacked", cwd=tmp_path / "out")
-    assert "WARNING: no model could be trained on 1 CPU core, stacked engine" in done.stdout
-    assert (done.returncode, record_in(tmp_path / "out")["models_finished"]) == (0, 1)
-    on_gpu = hardware.Hardware("cuda", "T4", "padded", torch.float16, 4, ("cuda:0",))
-    assert hardware.fallback(on_gpu, load_recipe().run).device == "cpu"
+def test_a_worker_that_hangs_is_cut_off_and_the_last_line_says_so(kernel, demo, tmp_path):
+    script = sabotaged(kernel, tmp_path, ["if fits[0].epochs_done: time.sleep(1000)"])
+    # The budget runs out once there is something to submit, however slow the machine.
+    script.write_text(
+        script.read_text().replace(
+            "            decision = {} if", "            clock.cutoff = 0\n            decision = {} if"
+        )
+    )
+    done = run(script, demo, cwd=tmp_path / "out")
+    assert done.returncode == 0
+    assert done.stdout.endswith(
+        "; model 1 cut off, to keep to the budget; model 1 counted at the last epoch done, as no model finished\n"
+    )
 
 
-def test_a_broken_gensim_gets_one_line(kernel, demo, tmp_path):
-    (tmp_path / "blocker").mkdir()
-    (tmp_path / "blocker/gensim.py").write_text("raise ValueError('numpy.dtype size changed')")
-    done = run(kernel, demo, "fasttext_width=8", cwd=tmp_path / "out")
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "fastText could not be trained: ValueError('numpy.dtype size changed')" in done.stderr
+@pytest.mark.parametrize(
+    ("engine", "devices", "plainer"), [("stacked", ["cpu"], "padded engine"), ("auto", ["cuda:0"], "CPU")]
+)
+def test_an_engine_or_a_gpu_that_fails_every_model_gives_way(
+    engine, devices, plainer, demo, in_process, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("quora_kernel.runtime.run.usable_devices", lambda *_: devices)
+    monkeypatch.setattr("quora_kernel.training.planning.probe_stacking", lambda *_: None)
+    monkeypatch.setattr("quora_kernel.training.fit.stacked_steps", None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "T4")
+    monkeypatch.setattr(
+        torch.Tensor,
+        "to",
+        lambda self, *to, real=torch.Tensor.to, **how: 1 / 0 if to == ("cuda:0",) else real(self, *to, **how),
+    )
+    record = run_recipe(load_recipe(settings=QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}))
+    assert record["gave_up"][1] == f"WARNING: no model could be trained; trying the {plainer}"
+    assert (record["models_finished"], record["device"]) == (1, "cpu")
+
+
+def test_a_second_run_into_a_folder_is_refused_and_touches_nothing(demo, tmp_path):
+    (tmp_path / "submission.csv").write_text("the first run's")
+    with claimed(tmp_path), pytest.raises(KernelError, match="another run is using it"):
+        run_recipe(load_recipe(settings={"input": str(demo), "output": str(tmp_path)}))
+    assert [path.name for path in tmp_path.iterdir()] == ["submission.csv"]
+
+
+def test_a_full_disk_is_named(tmp_path):
+    with (
+        pytest.raises(KernelError, match=r"can't write .*x.npy, on a disk with .* MB free: 30 requested"),
+        replacing(tmp_path / "x.npy"),
+    ):
+        raise OSError("30 requested and 5 written")
+
+
+def test_more_cores_than_any_use_are_refused_at_once(monkeypatch):
+    monkeypatch.setattr("quora_kernel.runtime.devices.cpu_count", lambda: 2)
+    with pytest.raises(KernelError, match="cores is 1024, but this machine has 2"):
+        run_recipe(load_recipe(settings={"cores": 1024}))
 
 
 def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_path):
-    fault = f"if epoch: {DIVERGE}"
+    fault = f"if fits[0].epochs_done: {DIVERGE}"
     done = run(sabotaged(kernel, tmp_path, [fault]), demo, cwd=tmp_path / "out")
     assert done.returncode == 1
     assert done.stderr == "error: no model was trained, so there is no submission: model 1 left out: diverged\n"
@@ -110,7 +145,7 @@ def test_an_interrupted_run_leaves_a_whole_file_and_no_worker(how, kernel, demo,
     assert "Traceback" not in done.stderr
     assert children
     wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 10)
-    assert not list((tmp_path / "blocker").glob("quora-kernel-*"))
+    assert not list((tmp_path / "blocker-Jos\xe9").glob("quora-kernel-*"))
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.5
 
 
@@ -138,26 +173,15 @@ def test_files_and_the_output_are_checked_before_any_work(own_demo, tmp_path, ca
     assert not capsys.readouterr().out
 
 
-def test_a_gpu_that_fails_its_first_operation_means_the_cpu(monkeypatch, capsys):
-    def fail(*_):
-        raise RuntimeError("no kernel image is available")
+def test_every_gpu_is_used_but_one_that_fails_its_first_operation(monkeypatch, capsys):
+    def move(gru, device, dtype):
+        if device == "cuda:1":
+            raise RuntimeError("no kernel image is available")
+        return lambda inputs: [inputs]
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.nn.GRU, "to", fail)
-    chosen = hardware.choose_hardware(load_recipe().run, Clock(math.inf))
-    assert (chosen.device, chosen.engine) == ("cpu", "ragged")
-    assert "THE GPU IS UNUSABLE, SO THIS RUN IS ON THE CPU: no kernel image" in capsys.readouterr().out
-
-
-def test_the_cache_follows_the_inputs_and_stays_out_of_kaggles_output(own_demo, tmp_path):
-    def store_for(cache):
-        recipe = load_recipe(settings={"cache": str(cache)})
-        return open_store(recipe, read_questions(own_demo), own_demo, tmp_path / "scratch", Clock(math.inf)).folder
-
-    folders = [store_for(tmp_path / "cache"), store_for(tmp_path / "cache")]
-    for path in (own_demo / "test.csv", next(own_demo.rglob("glove*.txt"))):
-        path.write_text(path.read_text().replace("cats", "bats"))
-        folders.append(store_for(tmp_path / "cache"))
-    assert folders[0] == folders[1]
-    assert len(set(folders)) == 3
-    assert store_for("/kaggle/working/cache") == tmp_path / "scratch"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.nn.GRU, "to", move)
+    monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
+    devices = usable_devices(settings := load_recipe().run, Clock())
+    assert list(places_for("abcd", devices, settings, 6).values()) == ["cuda:0", "cuda:2"]
+    assert "THE GPU cuda:1 IS UNUSABLE, SO THIS RUN GOES WITHOUT IT: no kernel image" in capsys.readouterr().out

@@ -1,9 +1,11 @@
 import re
+from dataclasses import replace
 
 import pytest
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import parse_assignments
+from quora_kernel.settings import Recipe
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import ROOT
 
@@ -46,9 +48,17 @@ def test_set_beats_the_file_which_beats_the_recipe(tmp_path):
         ("threshold=36", "threshold must be a probability"),
         ("threshold=rank:92.7", "threshold must be a probability"),
         ("threshold=expected_f1", "expected-f1"),
-        ("averaging=rank", "threshold 0.36 is a probability"),
+        ("averaging=rank", "threshold auto:0.36 is a probability"),
         ("file_weights=[1]", "one weight for each"),
         ("models", "KEY=VALUE"),
+        ("dropout=0.2", "there is no setting 'dropout'$"),
+        ("hidden=100000", "at most 4096"),
+        pytest.param("epochs=" + "9" * 400, "epochs must be at least 1 and at most", id="400-digits"),
+        pytest.param("decay=" + "9" * 400, "decay must be at least", id="400-digit-float"),
+        pytest.param("seed=" + "9" * 5000, "seed must be a whole number", id="5000-digits"),
+        ("threshold=tuned", "needs rows to tune on"),
+        ("threshold=auto:0.0", "threshold must be a probability"),
+        ("folds=1", "folds is 0, or 2 and more"),
     ],
 )
 def test_a_wrong_setting_is_named(word, message):
@@ -70,3 +80,9 @@ def test_a_wrong_recipe_is_named():
 def test_the_docs_list_every_setting():
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(load_recipe().settings())
+
+
+def test_two_methods_of_one_name_are_refused():
+    (method,) = load_recipe().methods
+    with pytest.raises(KernelError, match="needs methods with a name each"):
+        Recipe("x", (method, replace(method, hidden=64)))

@@ -1,9 +1,9 @@
 """A model's embedding is blocks of columns side by side. Models that agree on a block share it."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import torch
 
 from quora_kernel.data.look_up import look_up, wanted_keys
 from quora_kernel.data.tokens import Corpus
-from quora_kernel.data.vector_files import Vectors, read_vectors, vector_path
+from quora_kernel.data.vector_files import Vectors, read_vectors, read_width, vector_path
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import Member
 
@@ -42,11 +42,6 @@ class FlagBlock:
     steps: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class NeighbourTable:
-    file: str
-
-
 Block = FileBlock | FastTextBlock | FlagBlock
 
 
@@ -65,20 +60,28 @@ def blocks_of(member: Member) -> list[Block]:
     return blocks
 
 
-def neighbours_of(member: Member) -> NeighbourTable | None:
-    return NeighbourTable(member.method.files[0]) if member.method.synonym_rate else None
+def embedding_width(member: Member, folder: Path) -> int:
+    """From the files' first lines, so that a missing or unusable one shows at once."""
+    widths = {file: read_width(folder, file) for file in member.method.files}
+    files = sum(widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock))
+    return files + member.method.fasttext_width + 4 * member.method.flags
 
 
 class Lexicon:
     """The vector files' view of a corpus. It reads each file, and does each look-up, once."""
 
     def __init__(self, corpus: Corpus, folder: Path, steps: set[str], tick: Callable[[], None]) -> None:
-        self.words, self.folder, self.tick = corpus.words, folder, tick
-        self.wanted = wanted_keys(self.words, steps)
-        self.word_counts = np.bincount(corpus.tokens, minlength=len(self.words))
-        self.word_counts *= [word.isalnum() for word in self.words]
+        self.corpus, self.words, self.folder, self.steps, self.tick = corpus, corpus.words, folder, steps, tick
         self.loaded: dict[str, Vectors] = {}
         self.looked_up: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
+
+    @cached_property
+    def wanted(self) -> set[str]:
+        return wanted_keys(self.words, self.steps)
+
+    @cached_property
+    def word_counts(self) -> np.ndarray:
+        return np.bincount(self.corpus.tokens, minlength=len(self.words)) * [word.isalnum() for word in self.words]
 
     def vectors(self, file: str) -> Vectors:
         if file not in self.loaded:
@@ -123,8 +126,9 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
     return table.numpy()
 
 
-def flag_block(words: Sequence[str], found: np.ndarray) -> np.ndarray:
+def flag_block(block: FlagBlock, lexicon: Lexicon) -> np.ndarray:
     """(words, 4): all upper case, first letter upper, only the first letter upper, and no vector."""
+    words, found = lexicon.words, np.any([lexicon.rows(file, block.steps) >= 0 for file in block.files], axis=0)
     case = [(word.isupper(), word[:1].isupper(), word[:1].isupper() and word[1:] == word[1:].lower()) for word in words]
     flags = np.column_stack([case, ~found]).astype(np.float16)
     flags[0] = 0

@@ -1,152 +1,149 @@
 """Everything before the first training step. What the store already has is not made again."""
 
-import importlib.util
-import linecache
-import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, wait
-from contextlib import closing
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from quora_kernel.data.embedding import (
-    FastTextBlock,
-    FileBlock,
-    FlagBlock,
-    Lexicon,
-    NeighbourTable,
-    blocks_of,
-    file_block,
-    flag_block,
-    neighbours_of,
-)
+from quora_kernel.data.embedding import FastTextBlock, FileBlock, FlagBlock, Lexicon, blocks_of, file_block, flag_block
 from quora_kernel.data.fasttext import train_fasttext
-from quora_kernel.data.look_up import look_up
+from quora_kernel.data.hooks import cleaned_texts, feature_scaling, feature_table
 from quora_kernel.data.questions import Questions
 from quora_kernel.data.statistics import question_statistics
 from quora_kernel.data.synonyms import nearest_words
 from quora_kernel.data.tokens import Corpus, keep_frequent, tokenize
-from quora_kernel.data.vector_files import read_vectors, read_width, vector_path
+from quora_kernel.data.vector_files import vector_path
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import Store, digest
-from quora_kernel.runtime.workers import WorkerProcess, allowed_cores, scratch_folder
-from quora_kernel.settings import VECTOR_FILES, Member, Recipe
+from quora_kernel.runtime.store import Store, digest, fingerprint
+from quora_kernel.runtime.workers import Worker, result_of, wait_for
+from quora_kernel.settings import VECTOR_FILES, Member, Method
 
-
-def check_needs(recipe: Recipe, folder: Path) -> None:
-    """Fail now, not minutes from now, if a vector file or a package is unusable."""
-    for file in dict.fromkeys(file for method in recipe.methods for file in method.files):
-        read_width(folder, file)
-    if any(method.fasttext_width for method in recipe.methods) and not importlib.util.find_spec("gensim"):
-        raise KernelError("gensim is not installed; install it, or set fasttext_width to 0")
-
-
-def preparing_code() -> str:
-    """The source of the files that preparation runs. In a kernel that is one file, less its settings."""
-    stages = (tokenize, question_statistics, read_vectors, look_up, train_fasttext, nearest_words, file_block, prepare)
-    files = dict.fromkeys(stage.__code__.co_filename for stage in stages)
-    source = "".join(line for file in files for line in linecache.getlines(file))
-    return re.sub(r"(?s)\A.*?\nSETTINGS = \{.*?\n\}\n", "", source)
-
-
-def input_digest(questions: Questions, folder: Path) -> str:
-    """Questions count by their text, and the vector files, which are huge, by place, size and time."""
-    paths = [path.resolve() for file in VECTOR_FILES if (path := vector_path(folder, file)).exists()]
-    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    texts = ("\0".join(questions.texts[start : start + 10_000]) for start in range(0, len(questions.texts), 10_000))
-    return digest(repr(stamps), str(len(questions.labels)), *map(digest, texts))
-
-
-def keyed_store(parent: Path, recipe: Recipe, questions: Questions, folder: Path) -> Store:
-    """The store, below `parent`, for these inputs and this code."""
-    return Store(parent / digest(input_digest(questions, folder), preparing_code(), str(recipe.run.reproducible)))
-
-
-def open_store(recipe: Recipe, questions: Questions, folder: Path, scratch: Path, clock: Clock) -> Store:
-    """The cache's store, or else the empty folder `scratch`."""
-    cache = Path(recipe.run.cache).expanduser().resolve()
-    if recipe.run.cache and cache.is_relative_to("/kaggle/working"):
-        clock.log("the cache is off, as it would be written into Kaggle's output")
-    elif recipe.run.cache:
-        return keyed_store(cache, recipe, questions, folder)
-    return Store(scratch)
+Files = dict[str, Path]  # where each of one model's arrays is, by the name that `Dataset` knows it under
 
 
 def stored_corpus(store: Store) -> Corpus:
     return Corpus(store["words"].tobytes().decode().split(" "), store["tokens", 0], store["offsets", 0])
 
 
-def store_tokens(store: Store, questions: Questions, members: Sequence[Member]) -> None:
-    if "words" not in store:
-        corpus = tokenize(questions.texts)
-        store["tokens", 0], store["offsets", 0] = corpus.tokens, corpus.offsets
-        store["words"] = np.frombuffer(" ".join(corpus.words).encode(), np.uint8)
-    for limit in {member.method.vocabulary_limit for member in members}:
-        if ("offsets", limit) not in store:
-            corpus = keep_frequent(stored_corpus(store), len(questions.labels), limit)
-            store["tokens", limit], store["offsets", limit] = corpus.tokens, corpus.offsets
-
-
-def store_fasttext(store: Store, blocks: Sequence[FastTextBlock], threads: int, scratch: Path) -> float:
-    """Returns the seconds that grow with the text."""
-    total = 0.0
+def store_fasttext(store: Store, blocks: Sequence[FastTextBlock]) -> float:
+    began = time.process_time()
     for block in blocks:
-        vectors, seconds = train_fasttext(stored_corpus(store), block.width, block.epochs, threads, scratch)
-        store[block] = vectors.astype(np.float16)
-        total += seconds
-    return total
+        store[block], store["subwords", block] = train_fasttext(stored_corpus(store), block.width, block.epochs)
+    return time.process_time() - began
 
 
-def store_vectors(store: Store, blocks: Sequence[object], folder: Path, tick: Callable[[], None]) -> None:
-    steps = {step for block in blocks if isinstance(block, FileBlock | FlagBlock) for step in block.steps}
-    lexicon = Lexicon(stored_corpus(store), folder, steps, tick)
-    for block in blocks:
-        if isinstance(block, FileBlock):
-            for file in block.files:
-                store["found", file, block.steps] = lexicon.rows(file, block.steps) >= 0
-            store[block] = file_block(block, lexicon)
-        elif isinstance(block, FlagBlock):
-            found = np.any([store["found", file, block.steps] for file in block.files], axis=0)
-            store[block] = flag_block(lexicon.words, found)
-        elif isinstance(block, NeighbourTable):
-            store[block] = nearest_words(lexicon.words, lexicon.vectors(block.file), tick)
+@dataclass
+class Preparation:
+    questions: Questions
+    folder: Path  # of the vector files
+    cache: str
+    workers: Sequence[Worker]
+    clock: Clock
+    fasttext_seconds: float = 0  # beside the stages
 
+    def prepare(self, members: Sequence[Member]) -> list[Files]:
+        """Methods that clean alike share their tokens and vectors."""
+        files: dict[int, Files] = {}
+        for clean in {id(member.method.clean): member.method.clean for member in members}.values():
+            alike = {place: member for place, member in enumerate(members) if member.method.clean is clean}
+            store = self.store_for(clean)
+            self.fill(store, list(alike.values()))
+            files |= {place: self.files_of(member, store) for place, member in alike.items()}
+        return [files[place] for place in range(len(members))]
 
-def check_on(fasttext: Future[float] | None, clock: Clock) -> None:
-    """End preparation as soon as time is up or fastText has failed."""
-    clock.check()
-    if fasttext and fasttext.done() and (error := fasttext.exception()):
-        cause = "its process died, perhaps for lack of memory" if isinstance(error, BrokenExecutor) else repr(error)
-        raise KernelError(f"fastText could not be trained: {cause}; fasttext_width = 0 does without it")
+    def store_for(self, clean: Callable[[str], str] | None) -> Store:
+        """A cache's store is named for the questions and for the code that prepares them."""
+        cache, texts = Path(self.cache).expanduser().resolve(), self.questions.texts
+        if self.cache and cache.is_relative_to("/kaggle/working"):
+            self.clock.log("the cache is off, as it would be written into Kaggle's output")
+        elif self.cache:
+            parts = [digest("\0".join(texts[start : start + 10_000])) for start in range(0, len(texts), 10_000)]
+            stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in vector_paths(self.folder)]
+            return Store(
+                cache / digest(fingerprint(Preparation, clean), repr((len(self.questions.labels), stamps)), *parts)
+            )
+        return Store(self.workers[0].scratch / str(id(clean)))
 
+    def fill(self, store: Store, members: Sequence[Member]) -> None:
+        methods, texts = [member.method for member in members], self.questions.texts
+        new_tokens = not all(key in store for key in ("words", ("tokens", 0), ("offsets", 0)))
+        counted = any(method.statistics != "none" for method in methods)
+        new_statistics = counted and not all(key in store for key in ("statistics", "scaling"))
+        if methods[0].clean and (new_tokens or new_statistics):
+            texts = cleaned_texts(methods[0].clean, texts, self.workers, self.clock)
+        for method in methods:
+            if method.features and ("features", fingerprint(method.features)) not in store:
+                table, code = (
+                    feature_table(method.features, self.questions.texts, self.workers, self.clock),
+                    fingerprint(method.features),
+                )
+                mean, spread = store["scaling", code] = feature_scaling(table)
+                store["features", code] = ((table - mean) / spread).astype(np.float16)
+        with self.clock.stage("tokens"):
+            self.store_tokens(store, texts if new_tokens else [], methods)
 
-def prepare(recipe: Recipe, questions: Questions, folder: Path, store: Store, clock: Clock) -> None:
-    members = recipe.members()
-    needed = dict.fromkeys(block for member in members for block in (*blocks_of(member), neighbours_of(member)))
-    missing = [block for block in needed if block and block not in store]
-    own = [block for block in missing if isinstance(block, FastTextBlock)]
-    with clock.stage("tokens"):
-        store_tokens(store, questions, members)
-        pa.default_memory_pool().release_unused()
-
-    # fastText takes longest, so it starts first and the rest happens beside it.
-    threads = 1 if recipe.run.reproducible else allowed_cores(recipe.run.cores)
-    with scratch_folder() as scratch, closing(WorkerProcess(1)) as worker:
-        fasttext = worker.submit(partial(store_fasttext, store, own, threads, scratch)) if own else None
-        tick = partial(check_on, fasttext, clock)
-        if "statistics" not in store and any(method.statistics != "none" for method in recipe.methods):
-            with clock.stage("statistics"):
-                store["statistics"] = question_statistics(questions.texts, stored_corpus(store))
-        if len(missing) > len(own):
-            with clock.stage("vectors"):
-                store_vectors(store, missing, folder, tick)
+        # fastText takes longest, so it starts first and the rest happens beside it.
+        blocks = list(dict.fromkeys(block for member in members for block in blocks_of(member)))
+        own = [
+            one
+            for one in blocks
+            if isinstance(one, FastTextBlock) and not (one in store and ("subwords", one) in store)
+        ]
+        fasttext = self.workers[-1].submit(partial(store_fasttext, store, own)) if own else None
+        if new_statistics:
+            with self.clock.stage("statistics"):
+                store["statistics"], store["scaling"] = question_statistics(texts, stored_corpus(store))
+        self.store_vectors(store, blocks, methods)
         if fasttext:
-            with clock.stage("fasttext"):
-                while not wait([fasttext], timeout=0.2).done:
-                    tick()
-                tick()
-                clock.background_seconds = fasttext.result()
+            with self.clock.stage("fasttext"):
+                wait_for(fasttext, self.clock.check)
+                self.fasttext_seconds += result_of(
+                    fasttext, "fastText failed, and fasttext_width = 0 does without it: "
+                )
+
+    def store_tokens(self, store: Store, texts: Sequence[str], methods: Sequence[Method]) -> None:
+        if texts:
+            corpus = tokenize(texts)
+            store["tokens", 0], store["offsets", 0] = corpus.tokens, corpus.offsets
+            store["words"] = np.frombuffer(" ".join(corpus.words).encode(), np.uint8)
+            pa.default_memory_pool().release_unused()
+        for limit in {method.vocabulary_limit for method in methods}:
+            if not (("tokens", limit) in store and ("offsets", limit) in store):
+                corpus = keep_frequent(stored_corpus(store), len(self.questions.labels), limit)
+                store["tokens", limit], store["offsets", limit] = corpus.tokens, corpus.offsets
+
+    def store_vectors(self, store: Store, blocks: Sequence[object], methods: Sequence[Method]) -> None:
+        steps = {step for method in methods for step in method.look_up}
+        lexicon = Lexicon(stored_corpus(store), self.folder, steps, self.clock.check)
+        makers: dict[Hashable, Callable[[], np.ndarray]] = {}
+        for block in blocks:
+            if isinstance(block, FileBlock):
+                makers[block] = partial(file_block, block, lexicon)
+                makers |= {
+                    ("rows", file, block.steps): partial(lexicon.rows, file, block.steps) for file in block.files
+                }
+            elif isinstance(block, FlagBlock):
+                makers[block] = partial(flag_block, block, lexicon)
+        if swapped := {method.files[0] for method in methods if method.synonym_rate}:
+            makers |= {("synonyms", file): partial(nearest_words, file, lexicon) for file in swapped}
+        if missing := [key for key in makers if key not in store]:
+            with self.clock.stage("vectors"):
+                for key in missing:
+                    store[key] = makers[key]()
+
+    def files_of(self, member: Member, store: Store) -> Files:
+        method = member.method
+        keys: dict[str, Hashable] = {name: (name, method.vocabulary_limit) for name in ("tokens", "offsets")}
+        keys |= {f"block {place}": block for place, block in enumerate(blocks_of(member))}
+        keys |= {"statistics": "statistics"} if method.statistics != "none" else {}
+        keys |= {"features": ("features", fingerprint(method.features))} if method.features else {}
+        keys |= {"synonyms": ("synonyms", method.files[0])} if method.synonym_rate else {}
+        return {name: store.path(key) for name, key in keys.items()}
+
+
+def vector_paths(folder: Path) -> list[Path]:
+    return [path.resolve() for file in VECTOR_FILES if (path := vector_path(folder, file)).exists()]

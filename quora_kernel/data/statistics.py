@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from quora_kernel.data.tokens import Corpus, offsets_of
+from quora_kernel.data.tokens import Corpus, code_points
 
 COUNT_COLUMNS = 4  # words, distinct words, characters, upper-case characters
 RAREST_CHARACTER = 1e-4  # share of the questions that a character must occur in to get a column
@@ -21,11 +22,6 @@ def tally(items: np.ndarray, offsets: np.ndarray, kinds: int) -> sparse.csr_arra
         (np.ones(len(items), np.float32), items, offsets.astype(np.int32)), (len(offsets) - 1, kinds)
     )
     return occurrences @ sparse.identity(kinds, np.float32, "csr")  # adds up repeats without sorting
-
-
-def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    points = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
-    return points, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
 
 
 def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
@@ -49,25 +45,26 @@ def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -
     return counts, characters
 
 
-def count_statistics(texts: Sequence[str], corpus: Corpus) -> list[sparse.csr_array]:
-    """The unscaled statistics, in blocks of rows."""
+def count_statistics(
+    texts: Sequence[str], corpus: Corpus, characters: np.ndarray | None = None
+) -> tuple[list[sparse.csr_array], np.ndarray]:
+    """The unscaled statistics in blocks of rows, and the characters that have a column: by default, the common ones."""
     blocks, questions_with = [], np.zeros(CODE_POINTS, np.int64)
     for start in range(0, len(texts), STATISTICS_BLOCK):
         offsets = corpus.offsets[start : start + STATISTICS_BLOCK + 1]
         tokens = corpus.tokens[offsets[0] : offsets[-1]]
-        counts, characters = count_block(texts[start : start + STATISTICS_BLOCK], tokens, offsets - offsets[0])
-        seen = np.bincount(characters.indices)
+        blocks.append(count_block(texts[start : start + STATISTICS_BLOCK], tokens, offsets - offsets[0]))
+        seen = np.bincount(blocks[-1][1].indices)
         questions_with[: len(seen)] += seen
-        blocks.append((counts, characters))
-    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts))
-    for place, (counts, characters) in enumerate(blocks):
-        blocks[place] = sparse.hstack([sparse.csr_array(counts), characters[:, common]], "csr")
-    return blocks
+    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts)) if characters is None else characters
+    for place, (counts, tallied) in enumerate(blocks):
+        blocks[place] = sparse.hstack([sparse.csr_array(counts), tallied[:, common]], "csr")
+    return blocks, common
 
 
-def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
-    """(questions, columns), standardised after a logarithm that keeps a huge question within range."""
-    blocks = count_statistics(texts, corpus)
+def question_statistics(texts: Sequence[str], corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+    """(questions, columns), standardised after a logarithm; and (3, columns): each one's character, mean and spread."""
+    blocks, characters = count_statistics(texts, corpus)
     for block in blocks:
         np.log1p(block.data, out=block.data)
     width = blocks[0].shape[1]
@@ -75,8 +72,8 @@ def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
         sum(np.bincount(block.indices, block.data**power, width) for block in blocks) / len(texts) for power in (1, 2)
     )
     spread = np.sqrt(np.maximum(square - mean**2, 1e-4))  # the floor is for constant columns
-    statistics = np.empty((len(texts), width), np.float16)
-    for start, block in zip(range(0, len(texts), STATISTICS_BLOCK), blocks, strict=True):
-        scaled = (block.toarray() - np.float32(mean)) / np.float32(spread)
-        statistics[start : start + STATISTICS_BLOCK] = scaled
-    return statistics
+    scaling = np.array([np.pad(characters, (COUNT_COLUMNS, 0)), mean, spread], np.float32)
+    statistics = torch.empty(len(texts), width, dtype=torch.float16)  # torch converts many times faster than NumPy
+    for rows, block in zip(statistics.split(STATISTICS_BLOCK), blocks, strict=True):
+        rows.copy_(torch.from_numpy((block.toarray() - scaling[1]) / scaling[2]))
+    return statistics.numpy(), scaling

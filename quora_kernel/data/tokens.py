@@ -1,4 +1,4 @@
-"""Tokens, and their ids."""
+"""Punctuation is split off and case is kept. Words are numbered by how often they occur."""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +21,12 @@ class Corpus:
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """All the texts' characters end to end, and where each text starts."""
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
+    return points, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
 
 
 def tokenize(texts: Sequence[str]) -> Corpus:

@@ -2,9 +2,8 @@
 
 import io
 import re
-import zipfile
 from collections.abc import Callable, Container, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 import torch
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.tables import DAMAGED_ARCHIVE, open_member
+from quora_kernel.runtime.tables import open_packed
 from quora_kernel.settings import VECTOR_FILES
 
 LONGEST_VECTOR_LINE = 1 << 20  # bytes; a real one has about 2,600
@@ -37,46 +36,47 @@ class Vectors:
 
 
 def vector_path(folder: Path, name: str) -> Path:
-    """The unpacked file if it is there, else the archive that should hold it."""
-    unpacked, archive = folder / "embeddings" / VECTOR_FILES[name], folder / "embeddings.zip"
-    return archive if archive.exists() and not unpacked.exists() else unpacked
+    """The file, wherever it was unpacked to; or else the archive that should hold it."""
+    file, archive = Path(VECTOR_FILES[name]).name, folder / "embeddings.zip"
+    patterns = [
+        below + file + packing for packing in ("", ".gz") for below in ("embeddings/*/", "embeddings/", "", "*/")
+    ]
+    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file())
+    return next(found, archive if archive.exists() else folder / "embeddings" / VECTOR_FILES[name])
 
 
 @contextmanager
 def open_vectors(folder: Path, name: str) -> Iterator[io.BufferedReader]:
-    path, member = vector_path(folder, name), VECTOR_FILES[name]
-    shown = f"{path}/{member}" if path.suffix == ".zip" else str(path)
+    path, file = vector_path(folder, name), Path(VECTOR_FILES[name]).name
+    shown = f"{path}/{VECTOR_FILES[name]}" if path.suffix == ".zip" else str(path)
     try:
-        with ExitStack() as stack:
-            if path.suffix == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                # A folder that is zipped again has its own name in front of each member's.
-                found = [entry for entry in archive.namelist() if f"/{entry}".endswith(f"/{member}")]
-                if not found:
-                    raise FileNotFoundError
-                yield stack.enter_context(io.BufferedReader(open_member(archive, found[0])))  # type: ignore[arg-type]
-            else:
-                yield stack.enter_context(open(path, "rb"))
+        with open_packed(path, lambda member: Path(member).name == file) as data:
+            start = (reader := io.BufferedReader(data)).peek()[:60]  # type: ignore[type-var]
+            yield reader  # type: ignore[misc]
     except FileNotFoundError:
         raise KernelError(f"{shown}: the file is missing") from None
-    except DAMAGED_ARCHIVE as error:
-        raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
     except BrokenVectorsError as error:
-        raise KernelError(f"{shown}, {error}") from None
+        raise KernelError(f"{shown}, {error}; the file starts with {repr(start)[1:]}") from None
 
 
-def read_head(file: io.BufferedReader) -> tuple[int | None, int, bytes]:
-    """The rows that a header promises, the width, and the first line if it was no header."""
+def read_head(file: io.BufferedReader, binary: bool) -> tuple[int | None, int, bytes]:
+    """The rows that a header promises, the width, and the rows that were read to find it."""
     line = file.readline(LONGEST_VECTOR_LINE).removeprefix(b"\xef\xbb\xbf")
     if header := VECTOR_HEADER.fullmatch(line):
         return int(header[1]), int(header[2]), b""
-    if b"\r" in line.rstrip():
-        raise BrokenVectorsError("line 1: lines end in CR alone; save the file with LF or CRLF")
+    if binary:
+        raise BrokenVectorsError("line 1: expected word2vec's header, the number of rows and their width")
     check_length(len(line), 1)
-    numbers = [run[0] for run in NUMBERS.finditer(line.rstrip()) if run.end() == len(line.rstrip())]
-    if not numbers:
-        raise BrokenVectorsError("line 1: expected a header, or a word and its numbers, with spaces between")
-    return None, numbers[0].count(b" "), line
+    # Of a few rows, since the first key may end in a number.
+    lines = [line, *(file.readline(LONGEST_VECTOR_LINE) for _ in range(4))]
+    widths = [
+        run[0].count(b" ") for one in lines for run in NUMBERS.finditer(one.rstrip()) if run.end() == len(one.rstrip())
+    ]
+    if not widths or re.search(rb"[\t\r]", line.rstrip()):
+        raise BrokenVectorsError(
+            "line 1: expected a header, or a word and its numbers with spaces between, then LF or CRLF"
+        )
+    return None, max(widths, key=widths.count), b"".join(lines)
 
 
 def check_length(length: int, number: int) -> None:
@@ -85,15 +85,13 @@ def check_length(length: int, number: int) -> None:
 
 
 def split_line(line: bytes, number: int, width: int) -> bytes | None:
-    """A line's numbers, or None if its key has spaces, and so can't be a token."""
-    head, _, body = line.rstrip().partition(b" ")
-    fields = body.count(b" ") + bool(body)
-    if fields == width:
-        return body
-    # GloVe has ". . .", "at name@domain.com" and telephone numbers. A word with a number too many is a fault.
-    if fields > width and not (head.isalpha() and NUMBERS.fullmatch(b" " + body)):
-        return None
-    raise BrokenVectorsError(f"line {number}: {fields} numbers instead of {width}; wrong width or cut short")
+    """A line's numbers, or None if its key has spaces (". . .", "windows 10"), and so can't be a token."""
+    body = line.rstrip().partition(b" ")[2]
+    if (fields := body.count(b" ") + bool(body)) < width:
+        raise BrokenVectorsError(
+            f"line {number}: expected a word and {width} numbers with spaces between, not {fields}"
+        )
+    return body if fields == width else None
 
 
 def parse_lines(lines: list[tuple[str, int, bytes]], width: int) -> tuple[list[str], np.ndarray]:
@@ -114,9 +112,9 @@ def whole_lines(file: io.BufferedReader, first: bytes) -> Iterator[bytes]:
 
 
 def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
-    promised, width, first = read_head(file)
+    promised, width, first = read_head(file, binary=False)
     picked: list[tuple[str, int, bytes]] = []
-    number, rows, last = 0 if first else 1, 0, None
+    number, rows, last, balance = 0 if first else 1, 0, None, 0
     for block in whole_lines(file, first):
         end = 0
         while (start := end) < len(block):  # by position: copying out each line would double the time
@@ -128,31 +126,34 @@ def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
                 split_line(block[start:end], number, width)
             rows, last = rows + 1, (block, start, end, number)
             key = block[start:space].decode("utf-8", "surrogateescape")
-            if key.lower() in wanted and (body := split_line(block[start:end], number, width)):
-                picked.append((key, number, body))
+            if key.lower() in wanted or rows == 1:
+                body = split_line(block[start:end], number, width)
+                balance += 1 if body else -1
+                picked += [(key, number, body)] if body and key.lower() in wanted else []
         if len(picked) >= PARSE_ROWS:
             yield parse_lines(picked, width)
             picked = []
     if last:
         block, start, end, number = last
         split_line(block[start:end], number, width)
+    if balance < -1:
+        raise BrokenVectorsError(f"most lines: expected a word and {width} numbers, but there are more")
     if promised is not None and rows < promised:
         raise BrokenVectorsError(f"row {rows + 1}: cut short, as the header promises {promised:,} rows")
     yield parse_lines(picked, width)
 
 
 def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
-    promised, width, _ = read_head(file)
-    if promised is None or 4 * width > LONGEST_VECTOR_LINE:
-        raise BrokenVectorsError("line 1: expected word2vec's header, the number of rows and their width")
+    promised, width, _ = read_head(file, binary=True)
+    expected = f"expected {promised:,} rows, each a word, a space and {width} binary numbers"
     keys: list[str] = []
     bodies: list[bytes] = []
     buffer, place, size = b"", 0, 4 * width
-    for row in range(1, promised + 1):
+    for row in range(1, (promised or 0) + 1):
         while (space := buffer.find(b" ", place)) < 0 or space + size >= len(buffer):
             more = file.read(READ_BUFFER)
             if not more or len(buffer) - place > 2 * LONGEST_VECTOR_LINE:
-                raise BrokenVectorsError(f"row {row}: cut short, as the header promises {promised:,} rows")
+                raise BrokenVectorsError(f"row {row}: {expected}, but it ends here")
             yield keys, np.frombuffer(b"".join(bodies), "<f4").reshape(-1, width)
             buffer, place, keys, bodies = buffer[place:] + more, 0, [], []
         key = buffer[place:space].lstrip(b"\n").decode("utf-8", "surrogateescape")
@@ -161,13 +162,13 @@ def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
             keys.append(key)
             bodies.append(buffer[space + 1 : place])
     if (buffer[place:] + file.read(READ_BUFFER)).strip():
-        raise BrokenVectorsError(f"row {promised}: more follows it, so the header's width or rows are wrong")
+        raise BrokenVectorsError(f"row {promised}: {expected}, but more follows")
     yield keys, np.frombuffer(b"".join(bodies), "<f4").reshape(-1, width)
 
 
 def read_width(folder: Path, name: str) -> int:
     with open_vectors(folder, name) as file:
-        return read_head(file)[1]
+        return read_head(file, ".bin" in VECTOR_FILES[name])[1]
 
 
 def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None) -> Vectors:

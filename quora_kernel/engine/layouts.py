@@ -1,18 +1,17 @@
-"""The three kinds of `Batch`. A network gives the same result on each."""
+"""How the two usual engines lay a batch out. A network gives the same result on each."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from quora_kernel.engine.fused_gates import FusedGates
-from quora_kernel.engine.packing import Packing
-from quora_kernel.engine.pooling import PoolPacked, pool_padded
-from quora_kernel.engine.scan import Gates, Pass, Scan, Tape
-from quora_kernel.engine.torch_gates import TorchGates
-from quora_kernel.models.recurrent import Cell, Pools, Recurrent
+from quora_kernel.engine.pooling import Pool
+from quora_kernel.engine.products import pad_to
+from quora_kernel.engine.scan import Scan, tile_steps
+from quora_kernel.engine.simd import LANES
+from quora_kernel.models.recurrent import Pools, Recurrent
 
 
 @dataclass
@@ -20,62 +19,98 @@ class PaddedBatch:
     """For cuDNN: two one-way calls on right-padded rows are exact, and use its fast kernels."""
 
     vectors: Tensor  # (rows, steps, width)
+    tokens: Tensor  # (rows, steps)
     lengths: Tensor
     statistics: Tensor
 
-    def read(self, recurrent: Recurrent) -> Tensor:
-        inputs = recurrent.word_layers(self.vectors)
+    def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
+        inputs = layer.word_layers(self.vectors if states is None else states.to(self.vectors.dtype))
         rows, steps = (torch.arange(size, device=inputs.device) for size in inputs.shape[:2])
         mirror = (rows[:, None] * len(steps) + (self.lengths[:, None] - 1 - steps) % len(steps)).flatten()
 
         def mirrored(tokens: Tensor) -> Tensor:
             return tokens.flatten(0, 1).index_select(0, mirror).view(tokens.shape)
 
-        ahead, back = recurrent.directions
-        half = inputs.dtype != torch.float32
-        with torch.autocast(inputs.device.type, inputs.dtype if half else None, enabled=half):
-            forwards, backwards = ahead(inputs)[0], back(mirrored(inputs))[0]
+        forwards, backwards = self.scan(layer, inputs, mirrored(inputs))
         return torch.cat([forwards, mirrored(backwards)], -1)
 
+    def scan(self, layer: Recurrent, *inputs: Tensor) -> list[Tensor]:
+        dtype, half = inputs[0].dtype, inputs[0].dtype != torch.float32
+        with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", dtype if half else None, enabled=half):
+            return [rnn(pad_to(own, 8))[0] for rnn, own in zip(layer.directions, inputs, strict=True)]
+
     def pool(self, states: Tensor) -> Pools:
-        return pool_padded(states, self.lengths)
+        beyond, last = ~self.mask()[..., None], (self.lengths - 1)[:, None, None].expand(-1, 1, states.shape[2])
+        return Pools(
+            max=states.masked_fill(beyond, -torch.inf).max(1).values.float(),
+            mean=states.masked_fill(beyond, 0).sum(1, dtype=torch.float32) / self.lengths[:, None],
+            first=states[:, 0].float(),
+            last=states.gather(1, last)[:, 0].float(),
+        )
+
+    def mask(self) -> Tensor:
+        return torch.arange(self.tokens.shape[1], device=self.tokens.device) < self.lengths[:, None]
+
+    def padded(self, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return (self.vectors if states is None else states).float().masked_fill(~self.mask()[..., None], 0), self.mask()
+
+    def ids(self) -> Tensor:
+        return self.tokens.long()
 
 
 @dataclass
-class StaticBatch:
-    """Packed, in shapes that need not change from batch to batch: a row may have room to spare."""
+class RaggedBatch:
+    """For the CPU: the tokens lie end to end, question after question, with no padding."""
 
-    packing: Packing
-    vectors: Tensor  # (words, width)
-    words: Tensor  # (tokens,): each token's row of `vectors`
-    lengths: Tensor
+    vectors: Tensor  # (words, width), of each distinct word once
+    vocabulary: np.ndarray  # the id of each of those
+    words: np.ndarray  # (tokens,): each token's row of `vectors`
+    lengths: np.ndarray
     statistics: Tensor
-    projected: bool = False  # whether `vectors` have been through `Recurrent.project`
+    projections: dict[Recurrent, Tensor] | None = field(default=None)  # of `vectors`, where batches share them
 
-    def gates(self, cell: Cell) -> Callable[[Tape], Gates]:
-        return partial(TorchGates, cell.formulas)
+    @cached_property
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        return tile_steps(self.lengths)
 
-    def read(self, recurrent: Recurrent) -> Tensor:
-        projected = self.vectors if self.projected else recurrent.project(self.vectors)
-        mirror = self.packing.mirror(self.lengths)
-        # The two directions of a word, or of a token, are neighbouring rows.
-        slots = torch.stack([2 * self.words, 2 * self.words[mirror] + 1])
-        targets = torch.stack([2 * torch.arange(len(mirror), device=mirror.device), 2 * mirror + 1])
-        work = Pass(self.packing.counts, self.gates(recurrent.cell), torch.is_grad_enabled())
-        weights = recurrent.both("weight_hh"), recurrent.both("bias_hh")
-        states: Tensor = Scan.apply(projected.reshape(2 * len(projected), -1), slots, targets, *weights, work)  # type: ignore[no-untyped-call]
-        return states.reshape(len(mirror), -1)
+    @cached_property
+    def mask(self) -> Tensor:
+        return torch.from_numpy(np.arange(self.lengths.max()) < self.lengths[:, None])
+
+    def unpadded(self, states: Tensor) -> Tensor:
+        """States come as `read` returned them, or as `padded` did."""
+        if states.shape[:-1] == self.mask.shape:
+            return states.flatten(0, 1).index_select(0, self.mask.flatten().nonzero()[:, 0])
+        if states.shape[:-1] != self.words.shape:
+            raise ValueError(f"these states have the shape {tuple(states.shape)}, and not a vector for each token")
+        return states
+
+    def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
+        def project(vectors: Tensor) -> Tensor:
+            return pad_to(layer.project(layer.word_layers(vectors).to(self.vectors.dtype)), LANES)
+
+        if states is not None:
+            inputs, words = project(self.unpadded(states).to(self.vectors.dtype)), np.arange(len(self.words))
+        else:
+            known = {} if self.projections is None else self.projections
+            inputs, words = (
+                known[layer] if layer in known else known.setdefault(layer, project(self.vectors)),
+                self.words,
+            )
+        weight, bias = pad_to(pad_to(layer.both("weight_hh"), LANES), LANES, -2), pad_to(layer.both("bias_hh"), LANES)
+        read: Tensor = Scan.apply(inputs, weight, bias, layer.cell, words, self.steps)  # type: ignore[no-untyped-call]
+        return read[..., : layer.hidden].flatten(1)
 
     def pool(self, states: Tensor) -> Pools:
-        grid = self.packing.grid()
-        return pool_padded(states.index_select(0, grid.flatten()).reshape(*grid.shape, -1), self.lengths)
+        tokens = self.unpadded(states if states.dtype == torch.bfloat16 else states.float())
+        return Pools(*Pool.apply(pad_to(tokens, LANES), self.lengths)[..., : states.shape[-1]])  # type: ignore[no-untyped-call]
 
+    def padded(self, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        tokens = self.vectors[self.words] if states is None else self.unpadded(states)
+        grid = torch.zeros(self.mask.numel(), tokens.shape[1])
+        grid.index_copy_(0, self.mask.flatten().nonzero()[:, 0], tokens.float())
+        return grid.view(*self.mask.shape, -1), self.mask.clone()
 
-class RaggedBatch(StaticBatch):
-    """For the CPU: packed with no room to spare, and the element-wise work in numba."""
-
-    def gates(self, cell: Cell) -> Callable[[Tape], Gates]:
-        return partial(FusedGates, cell.fused_steps)
-
-    def pool(self, states: Tensor) -> Pools:
-        return Pools(*PoolPacked.apply(states, self.packing.starts, self.lengths))  # type: ignore[no-untyped-call]
+    def ids(self) -> Tensor:
+        tokens = torch.from_numpy(self.vocabulary[self.words]).long()
+        return torch.zeros(self.mask.shape, dtype=torch.long).masked_scatter_(self.mask, tokens)

@@ -7,31 +7,33 @@ import torch
 from torch import Tensor, nn
 
 # torch gives fp32 products to MKL, which runs at under half of oneDNN's speed on AMD's processors.
-ONEDNN_FP32 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+ONEDNN_FP32 = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def round_up(size: int, multiple: int) -> int:
-    """oneDNN prepares each shape that it has not seen, so sizes are kept to a few."""
     return -(-size // multiple) * multiple
 
 
-def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right + bias`, for two matrices or, without a bias, two stacks of them. No gradient."""
-    if not (ONEDNN_FP32 and left.is_cpu and left.dtype == torch.float32):
-        return left @ right if bias is None else torch.addmm(bias, left, right)
-    if left.dim() == 3:
-        if left.numel() < 8192:  # too small to repay oneDNN's slower call
-            return left @ right
-        return torch.stack([multiply(*pair) for pair in zip(left, right, strict=True)])
-    if not left.is_contiguous() and right.shape[1] < left.shape[0]:
-        return multiply(right.T, left.T).T  # oneDNN copies a transposed left side: make that the smaller
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
-    return product
+def pad_to(tensor: Tensor, multiple: int, dim: int = -1) -> Tensor:
+    """With zeros at the end of the dimension, which counts from the last."""
+    spare = -tensor.shape[dim] % multiple
+    return nn.functional.pad(tensor, (0, 0) * (-1 - dim) + (0, spare)) if spare else tensor
 
 
 def padded_rows(matrix: Tensor) -> Tensor:
-    spare = round_up(len(matrix), 64) - len(matrix)
-    return nn.functional.pad(matrix, (0, 0, 0, spare)) if spare and matrix.is_cpu else matrix
+    """oneDNN prepares each shape that it has not seen, so sizes are kept to a few."""
+    return pad_to(matrix, 64, -2) if matrix.is_cpu and len(matrix) > 64 else matrix
+
+
+def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right + bias`, with no gradient."""
+    if not (ONEDNN_FP32 and left.is_cpu and left.dtype == torch.float32):
+        return left @ right if bias is None else torch.addmm(bias, left, right)
+    if not left.is_contiguous() and right.shape[1] < left.shape[0] and bias is None:
+        return multiply(right.T, left.T).T  # oneDNN copies a transposed left side: make that the smaller
+    right = right if right.T.is_contiguous() else right.contiguous()  # on a slice it is a thousand times slower
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+    return product
 
 
 class Affine(torch.autograd.Function):
@@ -62,10 +64,3 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     padded = padded_rows(rows)
     outputs: Tensor = Affine.apply(padded, weight, bias)  # type: ignore[no-untyped-call]
     return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]
-
-
-class Dense(nn.Linear):
-    """The `nn.Linear` for large inputs, and for word vectors and states, which may be in half precision."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return affine(inputs, self.weight, self.bias)

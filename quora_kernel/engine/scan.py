@@ -1,125 +1,195 @@
-"""The recurrence over a packed batch, with its own backward pass.
+"""The recurrence on the CPU, forward and back, with no padding computed.
 
-A lane is one direction of one model. All lanes advance together: each step is one batched product,
-and then a cell's gates. The weights' gradient is a single product at the end.
+Questions go through it TILE at a time, each tile from its first token to its last. A step
+multiplies the tile's states by the recurrent weights in registers, and applies the cell's formula
+while the product is still in the first-level cache. The weights' gradient is one product at the end.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from quora_kernel.engine.products import multiply, round_up
+from quora_kernel.engine.products import multiply, pad_to, round_up
+from quora_kernel.engine.simd import LANES, SHORTS, Array, Value, Variable, add_pair_products, compiled, loop
 
-STEP_ROWS = 8  # a step's product covers a multiple of this; the rows too many are never read
-
-
-class Tape(NamedTuple):
-    """What the gates work on. The first `rows` places of a lane hold the zero state."""
-
-    projected: Tensor  # (slots, gates * hidden): the input's share of the gates
-    slots: Tensor  # (lanes, places): the slot that each place reads
-    bias: Tensor  # (lanes, gates * hidden), fp32
-    states: Tensor  # (lanes, places, hidden), in the products' precision
-    memory: Tensor  # the same in fp32: a GRU's state, or an LSTM's cell
+TILE, PANEL = 6, 64 if LANES == 16 else 16  # the rows and columns of a product that the registers can hold
+# (each gate's input, each gate's share of the last state, memory) to (state, memory)
+Formula = Callable[[Sequence[Any], Sequence[Any], Any], tuple[Any, Any]]
 
 
-class Gradients(NamedTuple):
-    states: Tensor  # (lanes, places, hidden): from the layers above
-    memory: Tensor  # (lanes, rows, hidden), fp32: from the step after
-    products: Tensor  # (lanes, places, gates * hidden): at the place of the state that was multiplied
-    projected: Tensor  # fp32
-    bias: Tensor
+def rational_tanh(x: Value) -> Value:
+    """A minimax fit, within 2e-7 before rounding."""
+    x = x.like(7.9).where(x > 7.9, x)
+    x = x.like(-7.9).where(x.like(-7.9) > x, x)
+    square = x * x
+    above = 1 + square * (0.129336973 + square * (0.00295969509 + square * 1.15237236e-05))
+    below = 1 + square * (0.462669364 + square * (0.0238508929 + square * (0.000239903459 + square * 2.49003256e-07)))
+    return x * above / below
 
 
-class Gates:
-    """A step's element-wise work, on `count` rows at place `start` whose last states are at `before`."""
+class Term:
+    """Stands for a tensor in a cell's formula. It knows its slopes, which gives the formula's backward pass."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
+    def __init__(self, value: Value, *slopes: tuple[Term, Value | int]) -> None:
+        self.value, self.slopes, self.gradient = value, slopes, value.like(0)
 
-    def forward(self, product: Tensor, before: int, start: int, count: int) -> None:
-        raise NotImplementedError
+    def __add__(self, other: Term) -> Term:
+        return Term(self.value + other.value, (self, 1), (other, 1))
 
-    def begin_backward(self, gradients: Gradients) -> None:
-        self.gradients = gradients
+    def __sub__(self, other: Term) -> Term:
+        return Term(self.value - other.value, (self, 1), (other, -1))
 
-    def backward(self, product: Tensor, d_later: Tensor, before: int, start: int, count: int) -> None:
-        raise NotImplementedError
+    def __mul__(self, other: Term) -> Term:
+        return Term(self.value * other.value, (self, other.value), (other, self.value))
+
+    def tanh(self) -> Term:
+        value = rational_tanh(self.value)
+        return Term(value, (self, value.like(1) - value * value))
+
+    def sigmoid(self) -> Term:
+        value = 0.5 + 0.5 * rational_tanh(0.5 * self.value)
+        return Term(value, (self, value - value * value))
+
+    def backward(self, gradient: Value) -> None:
+        self.gradient += gradient
+        for term, slope in self.slopes:
+            term.backward(gradient * slope)
 
 
-@dataclass
-class Pass:
-    """One batch's way through the scan. Forward fills it in for backward."""
+def in_panels(weight: Tensor) -> Tensor:
+    """(depth, columns) in the order that `multiply_tile` reads it. In bf16, two rows share a lane."""
+    pair = 4 // weight.element_size()
+    panels = pad_to(weight, PANEL).reshape(len(weight) // pair, pair, -1, PANEL).permute(2, 0, 3, 1)
+    return panels.contiguous().view(torch.float32)[..., 0]
 
-    counts: list[int]
-    make_gates: Callable[[Tape], Gates]
-    training: bool
 
-    def __post_init__(self) -> None:
-        places = list(accumulate(self.counts, initial=self.counts[0]))
-        self.steps = list(zip([0, *places], places, self.counts, strict=False))  # before, start, count
-        self.first, self.end = places[0], places[-1]
-        self.products: list[Tensor] = []
-        self.gates: Gates
+def multiply_tile(product: Array, at: Value | int, left: Array, top: Value, panels: Array) -> None:
+    """`product[at : at + TILE] = left[top : top + TILE] @ weight`"""
+    pair, columns = 2 if left.held == SHORTS else 1, range(0, PANEL, LANES)
+    for panel in loop(panels.shape[0]):
+        sums = {(row, column): Variable(panel.like(0).spread()) for row in range(TILE) for column in columns}
+        for depth in loop(panels.shape[1]):
+            across = [panels[panel, depth, column] for column in columns]
+            for row in range(TILE):
+                factor = left.spread(top + row, depth * pair)
+                for column, weights in zip(columns, across, strict=True):
+                    total = sums[row, column].get()
+                    sums[row, column].set(
+                        add_pair_products(total, factor, weights) if pair == 2 else total + factor * weights
+                    )
+        for (row, column), done in sums.items():
+            product[at + row, panel * PANEL + column] = done.get()
+
+
+def scan_forward(
+    formula: Formula, gates: int, way: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
+    products: Array, memory: Array, states: Array, panels: Array, outputs: Array,
+) -> None:  # fmt: skip
+    """`products`, `memory` and `states` hold every step's for training, and otherwise go round."""
+    hidden, room = states.shape[1], states.shape[0]
+    for step in loop(tokens.shape[0]):
+        here, after = step * TILE % room, (step + 1) * TILE % room
+        multiply_tile(products, here, states, here, panels)
+        for row in loop(tokens.shape[1]):
+            word, token, carried = words[step, row], tokens[step, row], goes_on[step] > 0
+            for unit in loop(hidden, LANES):
+                given = [Term(inputs[word, way[0], gate, unit]) for gate in range(gates)]
+                recalled = [
+                    Term(products[here + row, gate * hidden + unit] + bias[gate, unit]) for gate in range(gates)
+                ]
+                state, kept = formula(given, recalled, Term(memory[here + row, unit]))
+                outputs[token, way[0], unit] = state.value
+                states[after + row, unit] = state.value.where(carried, 0)
+                memory[after + row, unit] = kept.value.where(carried, 0)
+
+
+def scan_backward(
+    formula: Formula, gates: int, way: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
+    products: Array, memory: Array, panels: Array, d_outputs: Array, d_inputs: Array, d_bias: Array,
+    d_products: Array, d_state: Array, d_memory: Array,
+) -> None:  # fmt: skip
+    """Computes the gates again, which is cheaper than fetching them. `d_state` and `d_memory` are one tile's."""
+    hidden = memory.shape[1]
+    for countdown in loop(tokens.shape[0]):
+        step = tokens.shape[0] - 1 - countdown
+        for row in loop(tokens.shape[1]):
+            word, token, carried, here = words[step, row], tokens[step, row], goes_on[step] > 0, step * TILE + row
+            real = d_outputs.shape[0] > token
+            for unit in loop(hidden, LANES):
+                given = [Term(inputs[word, way[0], gate, unit]) for gate in range(gates)]
+                recalled = [Term(products[here, gate * hidden + unit] + bias[gate, unit]) for gate in range(gates)]
+                state, kept = formula(given, recalled, remembered := Term(memory[here, unit]))
+                from_above = d_outputs[token.where(real, 0), way[0], unit].where(real, 0)
+                state.backward(from_above + d_state[row, unit].where(carried, 0))
+                kept.backward(d_memory[row, unit].where(carried, 0))
+                d_memory[row, unit] = remembered.gradient
+                for gate in range(gates):
+                    d_inputs[word, way[0], gate, unit] += given[gate].gradient
+                    d_bias[gate, unit] += recalled[gate].gradient
+                    d_products[here, gate * hidden + unit] = recalled[gate].gradient
+        multiply_tile(d_state, 0, d_products, step * TILE, panels)
+
+
+class Cell:
+    """A kind of RNN. `module` holds the weights and is what cuDNN runs; our engines run `formula`."""
+
+    def __init__(self, module: type[nn.GRU] | type[nn.LSTM], gates: int, formula: Formula) -> None:
+        self.module, self.gates, self.formula = module, gates, formula
+        self.forward, self.backward = (
+            compiled(partial(scan, formula, gates)) for scan in (scan_forward, scan_backward)
+        )
+
+
+def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(2 directions, steps, TILE): the token that each step reads; and whether its tile goes on after it.
+
+    A question that has ended reads the token after the last. Rows should come longest first.
+    """
+    tiles = np.zeros((round_up(len(lengths), TILE) // TILE + 1, TILE), np.int64)
+    tiles.flat[: len(lengths)] = lengths
+    ends, steps = tiles.cumsum().reshape(-1, TILE), tiles.max(1)
+    steps[-1] = -steps.sum() % 16  # an empty tile keeps the last product to a few shapes
+    tile = np.repeat(np.arange(len(tiles)), steps)
+    step = (np.arange(len(tile)) - (steps.cumsum() - steps)[tile])[:, None]
+    tokens = np.where(step < tiles[tile], [(ends - tiles)[tile] + step, ends[tile] - 1 - step], ends[-1, -1])
+    return tokens, (step[:, 0] + 1 < steps[tile]).astype(np.int64)
 
 
 class Scan(torch.autograd.Function):
-    """`slots` and `targets` are (lanes, tokens): where each step reads, and the output row it gives."""
+    """Token i reads `inputs[words[i]]`, of (2, gates, hidden). Gives the states, (tokens, 2, hidden)."""
 
     @staticmethod
-    def forward(projected: Tensor, slots: Tensor, targets: Tensor, weight: Tensor, bias: Tensor, work: Pass) -> Tensor:
-        lanes, _, hidden = weight.shape
-        places = round_up(work.end + STEP_ROWS, 256)
-        states = projected.new_zeros(lanes, places, hidden)
-        memory = bias.new_empty(lanes, places, hidden)
-        memory[:, : work.first] = 0
-        slots = torch.nn.functional.pad(slots, (work.first, 0))
-        work.gates = work.make_gates(Tape(projected.detach(), slots, bias.detach(), states, memory))
-        recurrent = weight.to(projected.dtype).mT
-        for before, start, count in work.steps:
-            product = multiply(states[:, before : before + round_up(count, STEP_ROWS)], recurrent)
-            work.gates.forward(product, before, start, count)
-            if work.training:
-                work.products.append(product)
-        offsets = torch.arange(lanes, device=slots.device)[:, None] * places
-        origins = (offsets + torch.arange(work.first, work.end, device=slots.device)).flatten()
-        return states.flatten(0, 1).index_select(0, torch.empty_like(origins).scatter_(0, targets.flatten(), origins))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _, _, targets, weight, _, ctx.work = inputs
-        ctx.save_for_backward(targets, weight)
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, cell: Cell, words: np.ndarray, steps: Any
+    ) -> Tensor:
+        (tokens, goes_on), hidden = steps, weight.shape[-1]
+        room = TILE * (len(goes_on) if any(ctx.needs_input_grad) else 2)
+        outputs = inputs.new_empty(len(words) + 1, 2, hidden)
+        products = inputs.new_empty(2, room, round_up(cell.gates * hidden, PANEL))
+        states, memory = inputs.new_empty(2, room, hidden), torch.empty(2, room, hidden)
+        states[:, :TILE] = memory[:, :TILE] = 0
+        weight, slots = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
+        tapes = [
+            ([way], tokens[way], slots[way], goes_on, inputs, bias[way], products[way], memory[way]) for way in (0, 1)
+        ]
+        for way, tape in enumerate(tapes):
+            cell.forward(*tape, states[way], in_panels(weight[way].T), outputs)
+        ctx.saved = cell, tapes, inputs, weight, bias, states
+        return outputs[:-1]
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (targets, weight), work = ctx.saved_tensors, ctx.work
-        tape = work.gates.tape
-        lanes, places, hidden = tape.states.shape
-        targets = torch.nn.functional.pad(targets, (work.first, 0))
-        d = Gradients(
-            states=d_outputs.index_select(0, targets.flatten()).view(lanes, -1, hidden),
-            memory=tape.memory.new_zeros(lanes, work.first, hidden),
-            products=tape.states.new_zeros(lanes, places, weight.shape[1]),
-            projected=torch.zeros_like(tape.projected, dtype=torch.float32),
-            bias=torch.zeros_like(tape.bias),
-        )
-        work.gates.begin_backward(d)
-        recurrent = weight.to(tape.states.dtype)
-        for (before, start, count), product in zip(work.steps[::-1], work.products[::-1], strict=True):
-            d_later = multiply(d.products[:, start : start + round_up(count, STEP_ROWS)], recurrent)
-            work.gates.backward(product, d_later, before, start, count)
-        d_weight = multiply(d.products.mT, tape.states).float()
-        return d.projected.to(tape.projected.dtype), None, None, d_weight, d.bias, None
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Tensor, int]:
-        """Stacked models are more lanes. Every tensor has them along its first dimension."""
-        projected, slots, targets, weight, bias, work = arguments
-        model = torch.arange(info.batch_size, device=slots.device)[:, None, None]
-        slots, targets = slots + model * projected.shape[1], targets + model * targets[0].numel()
-        lanes = (tensor.flatten(0, 1) for tensor in (projected, slots, targets, weight, bias))
-        return Scan.apply(*lanes, work).unflatten(0, (info.batch_size, -1)), 0  # type: ignore[no-untyped-call]
+        cell, tapes, inputs, weight, bias, states = ctx.saved
+        d_inputs, d_bias, d_weight = torch.zeros(inputs.shape), torch.zeros_like(bias), torch.empty(weight.shape)
+        d_products = inputs.new_empty(states.shape[1], weight.shape[1])
+        d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
+        for way, tape in enumerate(tapes):
+            cell.backward(*tape, in_panels(weight[way]), d_outputs, d_inputs, d_bias[way], d_products, *d_tile)
+            d_weight[way] = multiply(states[way].T, d_products).T
+        return d_inputs.to(inputs.dtype), d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None

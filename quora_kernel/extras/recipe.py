@@ -12,6 +12,10 @@ class ExtraRecipe(KernelSettings):
     name: ClassVar[str]
 
     @property
+    def competition(self) -> str:
+        return self.name
+
+    @property
     def run(self) -> Self:
         return self
 

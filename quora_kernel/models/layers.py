@@ -1,7 +1,16 @@
-"""Dropout for wide layers."""
+"""Layers to build a network from, besides torch's own."""
 
 import torch
 from torch import Tensor, nn
+
+from quora_kernel.engine.products import affine
+
+
+class Dense(nn.Linear):
+    """The `nn.Linear` for large inputs, and for word vectors and states, which may be in half precision."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return affine(inputs, self.weight, self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias)
 
 
 class WideDropout(nn.Dropout):
@@ -13,3 +22,27 @@ class WideDropout(nn.Dropout):
         bits = torch.randint(-(2**63), 2**63 - 1, (*inputs.shape[:-1], inputs.shape[-1] // 4))
         kept = (bits.view(torch.int16).float() + (2**15 + 1 - round(self.p * 2**16))).clamp(0, 1)
         return inputs * (kept / (1 - self.p))
+
+
+class ChannelDropout(nn.Dropout):
+    """Spatial dropout: whole columns of the embedding go.
+
+    A padded batch draws the columns for each question. A ragged one, (words, width), draws them
+    once, so that a word is the same throughout the batch and is still projected only once.
+    """
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors * super().forward(torch.ones_like(vectors[..., :1, :])) if self.training else vectors
+
+
+class Attention(nn.Module):
+    """A mean of each question's tokens, weighted by a learned score. Call it on what `batch.padded` returns."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.score = nn.Linear(width, 1, bias=False)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        weights = self.score(states).mT.masked_fill(~mask[:, None], -torch.inf).softmax(-1)  # (rows, 1, steps)
+        pooled: Tensor = (weights @ states)[:, 0]
+        return pooled

@@ -3,20 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import Dense
+from quora_kernel.models.layers import ChannelDropout, Dense
 from quora_kernel.models.lstm import LSTM_CELL
 from quora_kernel.models.recurrent import Batch, Recurrent
-
-
-class ChannelDropout(nn.Dropout):
-    """Spatial dropout: whole columns of the embedding go.
-
-    A padded batch draws the columns for each question. A packed one, (words, width), draws them
-    once, so that a word is the same throughout the batch and is still projected only once.
-    """
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return vectors * super().forward(torch.ones_like(vectors[..., :1, :])) if self.training else vectors
 
 
 class LstmConv(nn.Module):

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import Dense
 from quora_kernel.models.gru import GRU_CELL
+from quora_kernel.models.layers import Dense
 from quora_kernel.models.recurrent import Batch, Recurrent
 
 

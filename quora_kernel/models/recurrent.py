@@ -1,38 +1,38 @@
-"""The bidirectional layer that every network is built around, and what a network sees of a batch."""
+"""What a network is given, and the bidirectional layer that reads it."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import affine
-from quora_kernel.engine.torch_gates import Formulas
-
-
-@dataclass(frozen=True)
-class Cell:
-    module: type[nn.GRU] | type[nn.LSTM]  # holds the weights, and is what cuDNN runs
-    formulas: Formulas
-    fused_steps: tuple[Any, Any]
+from quora_kernel.engine.products import affine, round_up
+from quora_kernel.engine.scan import Cell
 
 
 class Recurrent(nn.Module):
-    """`word_layers` see each word's vector on its own, so they run once for each distinct word."""
+    """Run it with `batch.read`. `word_layers` see each word's vector alone, and so once for each distinct word."""
 
     def __init__(self, cell: Cell, width: int, hidden: int, word_layers: nn.Module | None = None) -> None:
         super().__init__()
-        self.cell = cell
+        self.cell, self.width, self.hidden = cell, width, hidden
         self.word_layers = word_layers or nn.Identity()
-        self.directions = nn.ModuleList(cell.module(width, hidden, batch_first=True) for _ in range(2))
+        # A GPU's tensor cores want a multiple of 8 columns. The spare ones only ever meet zeros.
+        self.directions = nn.ModuleList(cell.module(round_up(width, 8), hidden, batch_first=True) for _ in range(2))
+
+    def forward(self, *inputs: object) -> Tensor:
+        raise TypeError("a Recurrent is not called: write batch.read(layer), or batch.read(layer, states)")
 
     def both(self, name: str) -> Tensor:
-        """One of the RNN's weights, with the two directions along a new first dimension."""
-        return torch.stack([getattr(direction, f"{name}_l0") for direction in self.directions])
+        """One of the RNN's weights, as (2 directions, gates, hidden, ...)."""
+        stacked = torch.stack([getattr(direction, f"{name}_l0") for direction in self.directions])
+        return stacked.view(2, self.cell.gates, self.hidden, *stacked.shape[2:])
 
-    def project(self, vectors: Tensor) -> Tensor:
-        """(words, directions * gates * hidden): the input's share of the gates."""
-        return affine(self.word_layers(vectors), self.both("weight_ih").flatten(0, 1), self.both("bias_ih").flatten())
+    def project(self, inputs: Tensor) -> Tensor:
+        """(..., 2 directions, gates, hidden): the input's share of the gates."""
+        weight, bias = self.both("weight_ih").flatten(0, 2), self.both("bias_ih")
+        return affine(inputs, weight[:, : self.width].contiguous(), bias.flatten()).view(
+            *inputs.shape[:-1], *bias.shape
+        )
 
 
 class Pools(NamedTuple):
@@ -45,12 +45,18 @@ class Pools(NamedTuple):
 
 
 class Batch(Protocol):
-    """A network's input. Each engine lays tokens out its own way; the width is always last."""
+    """A network's input. It must return a logit for each row."""
 
     statistics: Tensor  # (rows, statistics)
 
-    def read(self, recurrent: Recurrent) -> Tensor:
-        """Every token's states, the two directions joined."""
+    def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
+        """The layer's states on the words, or on other states. The engine lays them out, with the width last."""
 
     def pool(self, states: Tensor) -> Pools:
         """Sum up each question's own tokens."""
+
+    def padded(self, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """For plain PyTorch: the vectors or states in fp32, (rows, steps, width), and a mask that is true on tokens."""
+
+    def ids(self) -> Tensor:
+        """(rows, steps): 0 is padding, and the commonest words come first."""

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import Dense
 from quora_kernel.models.gru import GRU_CELL
-from quora_kernel.models.layers import WideDropout
+from quora_kernel.models.layers import Dense, WideDropout
 from quora_kernel.models.recurrent import Batch, Recurrent
 
 

@@ -19,4 +19,6 @@ RICHER_PME = replace(
     flags=True,
 )
 
-BEST = Recipe("best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="expected-f1"))
+BEST = Recipe(
+    "best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="auto:expected-f1")
+)

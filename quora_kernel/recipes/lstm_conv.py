@@ -1,4 +1,7 @@
-"""1st place: ten LSTMs on one weighted embedding, their ranks averaged."""
+"""After the 1st place (discussion 80568).
+
+Ten LSTMs read one weighted sum of GloVe and Paragram. Their ranks are averaged, and the top 7.3% are flagged.
+"""
 
 from quora_kernel.models.lstm_conv import LstmConv
 from quora_kernel.settings import Method, Recipe, RunSettings
@@ -24,5 +27,5 @@ LSTM_CONV = Recipe(
             flags=False,
         ),
     ),
-    RunSettings(models=10, averaging="rank", threshold="rank:0.927"),
+    RunSettings(models=10, averaging="rank", threshold="auto:rank:0.927"),
 )

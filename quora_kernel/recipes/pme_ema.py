@@ -1,4 +1,7 @@
-"""10th place, by tks: each model reads another pair of the four files."""
+"""After the 10th place, by tks (github.com/tks0123456789/kaggle-Quora): F1 0.70964 on the private leaderboard.
+
+Each of six GRUs reads another pair of the four vector files, and predicts with a moving average of its weights.
+"""
 
 from quora_kernel.models.pme_gru import PmeGru
 from quora_kernel.settings import VECTOR_FILES, Method, Recipe, RunSettings
@@ -25,5 +28,5 @@ PME_EMA = Recipe(
             flags=False,
         ),
     ),
-    RunSettings(threshold=0.37),
+    RunSettings(threshold="auto:0.37"),
 )

@@ -1,45 +1,48 @@
 """What the machine has to offer."""
 
+import os
 import platform
-from contextlib import suppress
-from importlib import metadata
 
 import torch
+from joblib import cpu_count
 from llvmlite.binding import get_host_cpu_features
 
-from quora_kernel import __version__
 from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelSettings
 
 
-def usable_gpu(settings: KernelSettings, clock: Clock) -> bool:
-    """Whether a GPU is wanted and works. torch calls a card available even if it has no code for it."""
-    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
-        return False
-    try:
-        gru = torch.nn.GRU(8, 8).to("cuda", torch.float16)
-        gru(torch.ones(2, 2, 8, device="cuda", dtype=torch.float16))[0].sum().item()
-    except Exception as error:
-        fault = str(error).strip().partition("\n")[0] or type(error).__name__
-        clock.log(f"WARNING: THE GPU IS UNUSABLE, SO THIS RUN IS ON THE CPU: {fault}")
-        return False
-    return True
+def allowed_cores(wanted: int = 0) -> int:
+    """joblib's count respects affinity masks and container quotas."""
+    if wanted > 4 * cpu_count():
+        raise KernelError(f"cores is {wanted}, but this machine has {cpu_count()}")
+    return wanted or int(cpu_count())
 
 
-def product_dtype(settings: KernelSettings, on_gpu: bool) -> torch.dtype:
-    """On a CPU without bf16 instructions torch would emulate them, more slowly than fp32."""
+def usable_devices(settings: KernelSettings, clock: Clock) -> list[str]:
+    """The GPUs that are wanted and work, or else the CPU. torch calls a card available even with no code for it."""
+    count = 0 if settings.device == "cpu" else max(torch.cuda.device_count(), settings.device == "cuda")
+    devices = []
+    for device in (f"cuda:{index}" for index in range(count)):
+        try:
+            gru = torch.nn.GRU(8, 8).to(device, torch.float16)
+            gru(torch.ones(2, 2, 8, device=device, dtype=torch.float16))[0].sum().item()
+            devices.append(device)
+        except Exception as error:
+            fault = str(error).strip().partition("\n")[0] or type(error).__name__
+            clock.log(f"WARNING: THE GPU {device} IS UNUSABLE, SO THIS RUN GOES WITHOUT IT: {fault}")
+    return devices or ["cpu"]
+
+
+def cpu_has(feature: str) -> bool:
+    """ONEDNN_MAX_CPU_ISA holds our loops back as it does oneDNN's, so that one setting imitates an older CPU."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    barred = limit.startswith(("SSE", "AVX2")) or ("bf16" in feature and limit in ("AVX512_CORE", "AVX512_CORE_VNNI"))
+    return not barred and platform.machine() in ("x86_64", "AMD64") and bool(get_host_cpu_features().get(feature))
+
+
+def product_dtype(settings: KernelSettings, device: str) -> torch.dtype:
+    """Of the large matrix products. A CPU without bf16 instructions would emulate them, more slowly than fp32."""
     if settings.precision == "fp32":
         return torch.float32
-    if on_gpu:
-        return torch.float16
-    has_bf16 = platform.machine() in ("x86_64", "AMD64") and get_host_cpu_features().get("avx512bf16")
-    return torch.bfloat16 if has_bf16 else torch.float32
-
-
-def library_versions(*libraries: str) -> dict[str, str]:
-    """Of those that are installed."""
-    versions = {"quora-kernel": __version__, "python": platform.python_version()}
-    for library in libraries:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
+    return torch.float16 if device != "cpu" else torch.bfloat16 if cpu_has("avx512bf16") else torch.float32

@@ -6,12 +6,12 @@ from difflib import get_close_matches
 
 
 class KernelError(Exception):
-    """Its message is one line that names the cause, and is shown without a traceback."""
+    """Its first line names the cause. It is shown without a traceback."""
 
 
 def nearest(wrong: object, known: Iterable[str]) -> str:
-    """A hint that names the known word most like `wrong`."""
-    return f"the nearest is {get_close_matches(str(wrong), list(known), n=1, cutoff=0)[0]!r}"
+    """A hint to end a message with, if a known word is much like `wrong`."""
+    return "".join(f"; the nearest is {word!r}" for word in get_close_matches(str(wrong), list(known), 1, 0.7))
 
 
 @contextmanager

@@ -1,18 +1,18 @@
-"""Output files that are whole or absent, and never an earlier run's."""
+"""Output files that are whole or absent, and never at the cost of earlier ones."""
 
 import csv
 import json
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.runtime.errors import KernelError
+from filelock import FileLock, Timeout
 
-OUTPUT_FILES = ("submission.csv", "probabilities.csv", "run.json")
+from quora_kernel.runtime.errors import KernelError
 
 
 @contextmanager
@@ -22,6 +22,9 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        free = shutil.disk_usage(path.parent).free
+        raise KernelError(f"can't write {path}, on a disk with {free / 1e6:,.0f} MB free: {error}") from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -38,18 +41,31 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
 
 
-def clear_output(folder: Path) -> None:
-    """See that `folder` can be written, and set an earlier run's files aside."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise KernelError(f"{folder}: can't write the output here: {error.strerror}") from None
-    earlier = [folder / name for name in OUTPUT_FILES if (folder / name).exists()]
-    if not earlier:
-        return
+def set_aside(folder: Path, names: Iterable[str]) -> Path | None:
+    """Move those of the files that exist into a new folder of earlier-runs/, and return that."""
+    if not (earlier := [name for name in names if (folder / name).exists()]):
+        return None
     aside = next(path for number in count(1) if not (path := folder / "earlier-runs" / str(number)).exists())
     aside.mkdir(parents=True)
-    for file in earlier:
-        file.rename(aside / file.name)
-    print(f"An earlier run's files are now in {aside}.")
+    for name in earlier:
+        (folder / name).rename(aside / name)
+    print(f"Moved the earlier {', '.join(earlier)} to {aside}.")
+    return aside
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system drops the lock of a process that is killed."""
+    lock = FileLock(folder / ".in-use", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        cause = "another run is using it" if isinstance(error, Timeout) else error.strerror
+        raise KernelError(f"{folder}: can't write the output here: {cause}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it on release
+            Path(lock.lock_file).unlink()
+        lock.release()

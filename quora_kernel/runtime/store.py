@@ -1,10 +1,25 @@
-"""Prepared arrays on disk: the workers map them into memory, and a cache keeps them for the next run."""
+"""Prepared arrays on disk, and the keys that tell whether they are still good.
 
+Workers map the arrays into memory, and a cache keeps them for the next run.
+"""
+
+import copyreg
+import dis
 import hashlib
+import io
+import pickle
+import sys
+import sysconfig
+import zlib
 from collections.abc import Hashable
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from quora_kernel.runtime.output import replacing
 
@@ -18,24 +33,100 @@ def digest(*parts: str | bytes) -> str:
     return hasher.hexdigest()[:20]
 
 
+def is_library(file: str) -> bool:
+    """Whether a source file is Python's own or an installed package's, other than this one."""
+    installed = file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file
+    return installed and "quora_kernel" not in Path(file).parts
+
+
+def names_in(code: CodeType, operation: str) -> list[str]:
+    inner = [name for one in code.co_consts if isinstance(one, CodeType) for name in names_in(one, operation)]
+    return [one.argval for one in dis.get_instructions(code) if one.opname == operation] + inner
+
+
+def fingerprint(*values: object) -> str:
+    """Changes with all the code and constants that these can reach, short of libraries, and with no others."""
+    seen: dict[int, tuple[str, object]] = {}
+
+    def essence(value: Any) -> Any:
+        """What to pickle in place of a value, or None for the value itself."""
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, str | bytes | int | float | tuple | list | dict | None):
+            return None
+        if id(value) in seen:
+            return seen[id(value)][0]
+        seen[id(value)] = str(len(seen)), value
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, FunctionType) and not is_library((code := value.__code__).co_filename):
+            named = [value.__globals__.get(name) for name in names_in(code, "LOAD_GLOBAL")]
+            specs = [find_spec(name.partition(".")[0]) for name in names_in(code, "IMPORT_NAME") if name]
+            files = [Path(spec.origin) for spec in specs if spec and spec.has_location and spec.origin]
+            imported = [file.read_bytes() for file in files if not is_library(str(file))]
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            return [code, value.__defaults__, value.__kwdefaults__, cells, named, imported]
+        if isinstance(value, type | ModuleType):
+            home = sys.modules.get(value.__module__) if isinstance(value, type) else value
+            if getattr(home, "__name__", "") in sys.stdlib_module_names or is_library(
+                getattr(home, "__file__", "") or ""
+            ):
+                return value.__name__
+            members = {key: item for key, item in vars(value).items() if callable(item) or not key.startswith("__")}
+            return [members, getattr(value, "__bases__", None)]
+        if isinstance(value, Tensor):
+            return value.tolist() if value.dim() else [value.item()]
+        if wrapped := getattr(value, "fget", None) or getattr(value, "__wrapped__", None):
+            return [wrapped]
+        if isinstance(value, cached_property):
+            return [value.func]
+        if isinstance(value, FunctionType) or type(value) in copyreg.dispatch_table:
+            return value.__qualname__ if isinstance(value, FunctionType) else None
+        try:
+            return value.__reduce_ex__(4) and None
+        except TypeError:  # a lock, an open file or the like
+            return [type(value)]
+
+    class Pickler(pickle.Pickler):
+        persistent_id = staticmethod(essence)
+
+    pickler = Pickler(file := io.BytesIO())
+    pickler.fast = True  # no memo, with which equal values could give other bytes
+    pickler.dump(values)
+    return digest(file.getvalue())
+
+
 class Store:
     """Arrays by key. A key's `repr` must say all that sets its array apart from the folder's others."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder.resolve()
+        self.sound: set[Hashable] = set()
 
     def path(self, key: Hashable) -> Path:
         return self.folder / f"{digest(repr(key))}.npy"
 
     def __contains__(self, key: Hashable) -> bool:
-        return self.path(key).exists()
+        """A file ends with its checksum. A damaged one counts as missing, and so is made again."""
+        if key not in self.sound and self.path(key).exists() and self.path(key).stat().st_size:
+            content = np.memmap(self.path(key), mode="r")
+            if zlib.crc32(content[:-4].data).to_bytes(4) == content[-4:].tobytes():
+                self.sound.add(key)
+        return key in self.sound
 
     def __getitem__(self, key: Hashable) -> np.ndarray:
-        # Copy-on-write, since torch wants writable memory; nothing writes to it.
-        array: np.ndarray = np.load(self.path(key), mmap_mode="c")
-        return array
+        return map_array(self.path(key))
 
     def __setitem__(self, key: Hashable, array: np.ndarray) -> None:
         with replacing(self.path(key)) as draft:
             np.save(draft, array)
+            checksum = zlib.crc32(np.memmap(draft, mode="r").data)
+            with draft.open("ab") as file:
+                file.write(checksum.to_bytes(4))
+        self.sound.add(key)
+
+
+def map_array(path: Path) -> np.ndarray:
+    # Copy-on-write, since torch wants writable memory; nothing writes to it.
+    return np.asarray(np.load(path, mmap_mode="c"))

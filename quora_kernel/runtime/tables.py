@@ -7,12 +7,12 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from quora_kernel.runtime.errors import KernelError
 
@@ -20,35 +20,38 @@ DELIMITERS = ",;\t|"
 TITLE_LINES = 30  # how far down the header may be
 LONGEST_FIELD = 100_000  # characters; the competition's longest question has about 1,000
 LONGEST_ROW = 10 * LONGEST_FIELD
-DAMAGED_ARCHIVE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 LINE_END = re.compile(r"\r*\n|\r")
 UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
 
 
-def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+@contextmanager
+def open_packed(path: Path, is_wanted: Callable[[str], object]) -> Iterator[IO[bytes]]:
+    """A plain file, a .gz, or the one wanted member of a .zip."""
     try:
-        return archive.open(name)
-    except RuntimeError as error:  # a password, or Windows' Deflate64
-        raise KernelError(f"{archive.filename}: {error}; unpack it first") from None
+        with ExitStack() as stack:
+            if path.suffix != ".zip":
+                yield stack.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))  # type: ignore[arg-type]
+                return
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            if not (names := list(filter(is_wanted, archive.namelist()))):
+                raise FileNotFoundError(f"{path}: the archive is empty")
+            if len(names) > 1:
+                raise KernelError(f"{path}: holds both {names[0]} and {names[1]}; keep one")
+            try:
+                member = stack.enter_context(archive.open(names[0]))
+            except RuntimeError as error:  # a password, or Windows' Deflate64
+                raise KernelError(f"{path}: {error}; unpack it first") from None
+            yield member
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
 
 
 @contextmanager
 def open_table(path: Path) -> Iterator[IO[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    try:
-        with ExitStack() as stack:
-            if path.suffix == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                names = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
-                if len(names) != 1:
-                    raise KernelError(f"{path}: must hold one file, not {len(names)}")
-                data: Any = open_member(archive, names[0])
-            else:
-                data = (gzip.open if path.suffix == ".gz" else open)(path, "rb")
-            # Bad bytes are let through as far as `checked_lines`, which knows their line.
-            yield stack.enter_context(io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", newline=""))
-    except DAMAGED_ARCHIVE as error:
-        raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
+    with open_packed(path, lambda name: not re.search(r"^__MACOSX/|/$", name)) as data:
+        # Bad bytes are let through as far as `checked_lines`, which knows their line.
+        yield io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", newline="")
 
 
 def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
@@ -92,14 +95,17 @@ def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[i
     return index, delimiter, names
 
 
-def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's line number and its cells for `columns`, as the text that they are."""
+def read_rows(
+    path: Path, columns: Sequence[str], quoted_tabs: bool = True, optional: Sequence[str] = ()
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's line number and its cells, as text: for `columns`, then for `optional` ones or ""."""
     with open_table(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
         columns = [plain_name(column) for column in columns]
         index, delimiter, names = find_header(path, top, columns)
         places = [names.index(column) for column in columns]
+        places += [names.index(name) if name in names else -1 for name in map(plain_name, optional)]
         width = max(place for place, name in enumerate(names) if name) + 1
         spaced = top[index].count(f"{delimiter} ") >= width - 1  # then those spaces are not the cells' own
         aligned = top[index].count(f" {delimiter}") >= width - 1  # nor are these
@@ -117,17 +123,21 @@ def read_rows(path: Path, columns: Sequence[str], quoted_tabs: bool = True) -> I
                         raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,} characters")
                     if "\r" in joined:
                         row = [LINE_END.sub("\n", cell) for cell in row]
+                    row.append("")
                     yield line, [row[place].strip(" ") if aligned else row[place] for place in places]
                 line = index + 2 + reader.line_num
         except csv.Error as error:
-            raise KernelError(f"{path}, line {line}: {error}; check the row's quotes") from None
+            with open_table(path) as again:
+                found = next(islice(checked_lines(path, again), line - 1, None), "").rstrip()[:120]
+            expected = 'a field with a quote or a delimiter must be in quotes, with "" for each of its own'
+            raise KernelError(f"{path}, line {line}: {error}; {expected}, and the line is: {found}") from None
 
 
 def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, list[str]]]:
     """Each key's line and its cells of `columns`, in the file's order."""
     rows: dict[str, tuple[int, list[str]]] = {}
     for line, (name, *cells) in read_rows(path, (key, *columns)):
-        if not name.strip():
+        if not (name := name.strip()):
             raise KernelError(f"{path}, line {line}: the {key} is empty")
         if name in rows:
             raise KernelError(f"{path}, line {line}: the {key} {name[:40]!r} repeats line {rows[name][0]}")

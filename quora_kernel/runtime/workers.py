@@ -1,66 +1,118 @@
 """Worker processes that can be started from a notebook cell, and that never outlive their parent."""
 
+import marshal
 import math
 import os
 import pickle
+import shutil
 import signal
 import tempfile
 import threading
-import time
+import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, Future, wait
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, lru_cache
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TypeVar
+from types import CodeType
+from typing import Any
 
-from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor, process_executor
-from joblib.externals.loky.backend import reduction, resource_tracker
+import torch
+from joblib.externals import loky
+from joblib.externals.loky.backend import reduction
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-Result = TypeVar("Result")
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.store import is_library
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
+)  # a job may ask for more
 
 
-def allowed_cores(wanted: int) -> int:
-    """joblib's count respects affinity masks and container quotas."""
-    return wanted or int(cpu_count())
+def cached_again(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return lru_cache(**parameters)(function)
 
 
-def set_up_worker(parent: int) -> None:
+def pickle_job(job: Callable[[], object]) -> bytes:
+    """A script's functions go by value, with what they name. These kinds of thing need help with that."""
+    reducers: dict[type, Callable[[Any], object]] = {
+        CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # keeps its file's name, for tracebacks
+        cached_property: lambda cached: (cached_property, (cached.func,), {"attrname": cached.attrname}),
+        type(torch.ops): lambda _: (getattr, (torch, "ops")),
+        type(lru_cache(len)): lambda cached: (cached_again, (cached.__wrapped__, cached.cache_parameters())),
+    }
+    return bytes(reduction.dumps(job, reducers))
+
+
+def attempt(job: Callable[[], object]) -> tuple[Any, str, list[tuple[str, int | None, str]]]:
+    """The job's result; or else its error, and the file, line and function of each call that led there."""
+    try:
+        return job(), "", []
+    except KernelError as error:
+        return None, str(error), []
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+        return (
+            None,
+            f"{type(error).__name__}: {error}",
+            [(one.filename, one.lineno, one.name) for one in frames[2:][-6:]],
+        )
+
+
+def run_job(job: bytes) -> object:
+    return attempt(lambda: pickle.loads(job)())
+
+
+def wait_for(future: Future[Any], tick: Callable[[], None]) -> None:
+    while not wait([future], timeout=0.2).done:
+        tick()
+
+
+def result_of(future: Future[Any], prefix: str = "") -> Any:
+    """Waits for a job. Source lines are looked up here, since a worker can't see a notebook's cells."""
+    try:
+        result, error, frames = future.result()
+    except BrokenExecutor:
+        raise KernelError(f"{prefix}its worker died, perhaps for lack of memory") from None
+    if error:
+        calls = traceback.format_list([traceback.FrameSummary(*frame) for frame in frames])
+        raise KernelError("".join([prefix, error, "\n", *calls]).rstrip())
+    return result
+
+
+def set_up_worker(lifeline: Connection, scratch: Path) -> None:
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
+        try:
+            lifeline.recv()  # nothing is sent, so this ends when the parent does
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     # loky would take the buffers that training keeps for a leak, and start a worker that must compile anew.
-    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_pickled(job: bytes) -> Any:
-    return pickle.loads(job)()
-
-
-class WorkerProcess:
-    """A pool of one, because a death fails every job of its pool. It starts with its first job.
+class Worker:
+    """A pool of one process, because a death fails every job of its pool. It starts with its first job.
 
     loky sends functions by value, which `spawn` can't do from a cell, and is safe after threads
     and CUDA, which `fork` is not.
     """
 
-    def __init__(self, threads: int) -> None:
-        self.environment = dict.fromkeys(THREAD_VARIABLES, str(threads))
-        self.pool: ProcessPoolExecutor | None = None
+    def __init__(self, scratch: Path) -> None:
+        self.scratch, self.lifeline = scratch, Pipe(duplex=False)
+        self.pool: loky.ProcessPoolExecutor | None = None
 
-    def submit(self, job: Callable[[], Result]) -> Future[Result]:
-        # Pickled here, as two pools' threads would race for the first pickle of a numba function.
-        pickled = bytes(reduction.dumps(job))
+    def submit(self, job: Callable[[], object]) -> Future[Any]:
         try:
-            self.pool = self.pool or ProcessPoolExecutor(
-                max_workers=1, initializer=set_up_worker, initargs=(os.getpid(),), env=self.environment
+            self.pool = self.pool or loky.ProcessPoolExecutor(
+                max_workers=1, initializer=set_up_worker, initargs=(self.lifeline[0], self.scratch), env=ONE_THREAD
             )
-            future: Future[Result] = self.pool.submit(run_pickled, pickled)
+            future: Future[Any] = self.pool.submit(run_job, pickle_job(job))
         except BrokenExecutor:  # it died while idle, which need cost no job
             self.close()
             return self.submit(job)
@@ -75,10 +127,12 @@ class WorkerProcess:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that loky's tracker removes even if this process is killed."""
     with tempfile.TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as folder:
-        resource_tracker.register(folder, "folder")
-        try:
-            yield Path(folder)
-        finally:
-            resource_tracker.unregister(folder, "folder")
+        yield Path(folder)
+
+
+@contextmanager
+def start_workers(count: int) -> Iterator[list[Worker]]:
+    """They share a scratch folder, which they remove if this process is killed."""
+    with scratch_folder() as scratch, ExitStack() as stack:
+        yield [stack.enter_context(closing(Worker(scratch))) for _ in range(count)]

@@ -7,53 +7,36 @@ import torch
 from torch import Tensor, nn
 
 from quora_kernel.engine.layouts import RaggedBatch
-from quora_kernel.models.recurrent import Batch
-from quora_kernel.training.dataset import Dataset
+from quora_kernel.models.recurrent import Batch, Recurrent
+from quora_kernel.training.batches import Dataset
 
-PREDICT_TOKENS = 4096  # in a batch on the CPU: its states then stay in the cache
-GPU_PREDICT_TOKENS = 65_536
+PREDICT_TOKENS = {"cpu": 4096, "cuda": 65_536}  # in a batch; on the CPU its states then stay in the cache
 PROJECTED_ROWS = 65_536  # questions whose words are projected together; more would cost memory
 
 
-def by_tokens(dataset: Dataset, rows: np.ndarray, tokens: int) -> list[tuple[Tensor, int]]:
-    """Batches of about `tokens` tokens, each with its cap, of rows that come longest first."""
-    on_device = torch.from_numpy(rows).to(dataset.device)
-    batches, start = [], 0
+def prediction_batches(dataset: Dataset, rows: np.ndarray) -> Iterator[Batch]:
+    """Of rows that come longest first. Ragged ones share one projection of their words."""
+    on_device, parts, start = torch.from_numpy(rows).to(dataset.device), [], 0
     while start < len(rows):
         cap = min(int(dataset.lengths[rows[start]]), dataset.method.predict_length)
-        size = max(tokens // cap // 64, 1) * 64
-        batches.append((on_device[start : start + size], cap))
-        start += size
-    return batches
-
-
-def padded_batches(dataset: Dataset, rows: np.ndarray) -> Iterator[Batch]:
-    tokens = PREDICT_TOKENS if dataset.device.type == "cpu" else GPU_PREDICT_TOKENS
-    return (dataset.padded(*batch) for batch in by_tokens(dataset, rows, tokens))
-
-
-def projected_batches(network: nn.Module, dataset: Dataset, rows: np.ndarray) -> Iterator[Batch]:
-    """Ragged batches that share one projection of their words."""
-    project = network.get_submodule("recurrent").project
-    for start in range(0, len(rows), PROJECTED_ROWS):
-        batches = by_tokens(dataset, rows[start : start + PROJECTED_ROWS], PREDICT_TOKENS)
-        packed = [dataset.packed_ids(*batch) for batch in batches]
-        used = torch.zeros(len(dataset.blocks[0]), dtype=torch.bool)
-        for _, ids, _ in packed:
-            used[ids] = True
-        projected = torch.cat([project(dataset.vectors(words)) for words in used.nonzero()[:, 0].split(2048)])  # type: ignore[operator]
-        place = used.cumsum(0) - 1
-        for (batch, _), (packing, ids, lengths) in zip(batches, packed, strict=True):
-            yield RaggedBatch(packing, projected, place[ids], lengths, dataset.statistics[batch].float(), True)
+        parts.append((on_device[start : start + max(PREDICT_TOKENS[dataset.device.type] // cap // 64, 1) * 64], cap))
+        start += len(parts[-1][0])
+    if dataset.engine != "ragged":
+        yield from (dataset.batch(*part) for part in parts)
+        return
+    unpadded = [dataset.unpadded_ids(*part, training=False) for part in parts]
+    used = np.bincount(np.concatenate([ids for ids, _ in unpadded])) > 0
+    vocabulary, place = np.flatnonzero(used), used.cumsum() - 1
+    vectors = torch.cat([dataset.vectors(ids) for ids in torch.from_numpy(vocabulary).split(2048)])
+    projections: dict[Recurrent, Tensor] = {}
+    for (own, _), (ids, lengths) in zip(parts, unpadded, strict=True):
+        yield RaggedBatch(vectors, vocabulary, place[ids], lengths, dataset.statistics(own), projections)
 
 
 @torch.no_grad()
-def predict(network: nn.Module, dataset: Dataset, rows: np.ndarray, engine: str) -> np.ndarray:
-    order = np.argsort(-dataset.lengths[rows], kind="stable")
-    if engine == "ragged":
-        batches = projected_batches(network, dataset, rows[order])
-    else:
-        batches = padded_batches(dataset, rows[order])
-    probabilities = np.empty(len(rows), np.float32)
-    probabilities[order] = torch.cat([network(batch) for batch in batches]).sigmoid().cpu().numpy()
+def predict(network: nn.Module, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    order, probabilities = np.argsort(-dataset.lengths[rows], kind="stable"), np.empty(len(rows), np.float32)
+    for some in (order[start : start + PROJECTED_ROWS] for start in range(0, len(rows), PROJECTED_ROWS)):
+        logits = torch.cat([network(batch) for batch in prediction_batches(dataset, rows[some])])
+        probabilities[some] = logits.float().sigmoid().cpu().numpy()
     return probabilities

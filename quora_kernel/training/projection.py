@@ -7,7 +7,7 @@ from typing import Any
 
 from quora_kernel.runtime.clock import safety_margin
 
-GROW_WITH_TEXT = ("read", "tokens", "statistics")
+GROW_WITH_TEXT = ("read", "clean", "features", "tokens", "statistics")
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,16 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     if "fasttext" in projected:
         projected["fasttext"] += record["fasttext_pass_seconds"] * (growth - 1)
 
-    held_out = settings["holdout"] * train_rows
+    held_out = (1 / settings["folds"] if settings["folds"] else settings["holdout"]) * train_rows
     costs = []  # of one model of each method, in the run's time: (epochs, training, one prediction)
     for name, rate in record["rows_per_second"].items():
         epochs = settings.get(name, settings)["epochs"]
-        training, predicting = (
-            epochs * (train_rows - held_out) / rate["train"],
-            (test_rows + held_out) / rate["predict"],
-        )
-        costs.append((epochs, training / workers, predicting / workers))
+        training = epochs * (train_rows - held_out) / rate["train"] + (epochs - 1) * held_out / rate["predict"]
+        costs.append((epochs, training / workers, (test_rows + held_out) / rate["predict"] / workers))
     members = list(islice(cycle(costs), settings["models"]))
     # Until a model has finished, every epoch ends with a prediction.
-    early = sum((epochs - 1) * predicting for epochs, _, predicting in members[: record["models_at_once"]])
-    projected["train"] = record["warm_up_seconds"] + sum(training for _, training, _ in members)
+    early = sum((epochs - 1) * predicting for epochs, _, predicting in members[:workers])
+    projected["train"] = sum(training for _, training, _ in members)
     projected["predict"] = early + sum(predicting for _, _, predicting in members)
 
     fixed = sum(projected.values()) - sum(training + predicting for _, training, predicting in members)

@@ -1,16 +1,20 @@
-"""F1, and the ways to choose where to cut. A row is flagged if its score is above the cut."""
+"""Scores, and the ways to choose where to cut. A row is flagged if its probability is above the cut.
 
-from collections.abc import Sequence
+F1 is computed here because a search needs it at every cut at once, and importing scikit-learn takes longer than that.
+"""
 
 import numpy as np
 
-from quora_kernel.settings import RANK_THRESHOLD
-
-CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares
+LARGE_TEST = 2000  # rows; fewer say too little about the quantiles of the probabilities
+MISFIT, ABSURD = 0.03, 0.1  # F1 that a cut loses, on rows that were trained on
 
 
 def f1(labels: np.ndarray, flagged: np.ndarray) -> float:
     return float(2 * np.sum(labels * flagged) / max(labels.sum() + flagged.sum(), 1))
+
+
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    return float(-np.log(np.where(labels, probabilities, 1 - probabilities).clip(1e-7)).mean())
 
 
 def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.ndarray:
@@ -30,27 +34,31 @@ def best_cut(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
     return float(cuts[curve.argmax()]), float(curve.max())
 
 
-def fold_losses(folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """(folds, candidates): how far each fixed threshold falls short of each fold's own best F1."""
-    return np.array([best_cut(*fold)[1] - f1_curve(*fold, CANDIDATES) for fold in folds])
-
-
-def least_loss(folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
-    """The 1st place's rule, on each fold's labels and scores. Of equals, it takes the middle one."""
-    loss = fold_losses(folds).mean(0)
-    equals = CANDIDATES[loss <= loss.min() + 1e-12]
-    return float(equals[len(equals) // 2])
-
-
 def cut_for(threshold: float | str, probabilities: np.ndarray) -> float:
-    """The probability that the setting `threshold` stands for, among these."""
-    if threshold == "expected-f1":
+    """The probability that a number, a rank or "expected-f1" stands for, among these."""
+    kind, _, number = str(threshold).removeprefix("auto:").rpartition(":")
+    if number == "expected-f1":
         return best_cut(probabilities, probabilities)[0]
-    if rank := RANK_THRESHOLD.fullmatch(str(threshold)):
-        return float(np.quantile(probabilities, float(rank[1]), method="hazen"))
-    return float(threshold)
+    return float(np.quantile(probabilities, float(number), method="hazen") if kind == "rank" else number)
 
 
-def scores_at(labels: np.ndarray, probabilities: np.ndarray, cut: float) -> dict[str, float]:
-    best_threshold, best_f1 = best_cut(labels, probabilities)
-    return {"f1": f1(labels, probabilities > cut), "best_threshold": best_threshold, "best_f1": best_f1}
+def choose_cut(
+    threshold: float | str,
+    test: np.ndarray,
+    seen: tuple[np.ndarray, np.ndarray],
+    held_out: tuple[np.ndarray, np.ndarray],
+) -> tuple[float, str]:
+    """The cut for the test rows, and a remark if it does not suit the models.
+
+    `seen` and `held_out` are labels and probabilities: of rows that were trained on, and that were not.
+    """
+    guarded = threshold == "tuned" or str(threshold).startswith("auto:")
+    population = np.concatenate([test, seen[1]]) if guarded and len(test) < LARGE_TEST else test
+    if threshold == "tuned":
+        return best_cut(*held_out)[0], ""
+    cut, (better, best_f1) = cut_for(threshold, population), best_cut(*seen)
+    reached = f1(seen[0], seen[1] > cut)
+    remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where {better:.4f} scores {best_f1:.3f}"
+    if guarded and best_f1 - reached > MISFIT:
+        return better, f"{remark}; it is replaced"
+    return cut, f"WARNING: {remark}" if best_f1 - reached > ABSURD else ""

@@ -3,10 +3,11 @@
 from quora_kernel.data.questions import read_questions
 from quora_kernel.extras.cell_order.conversion import convert_notebooks
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.training.check import check_recipe
 from quora_kernel.workbench.catalogue import load_recipe, run_recipe
 from quora_kernel.workbench.demo_data import write_demo_data
 from quora_kernel.workbench.dry_run import dry_run
-from quora_kernel.workbench.kernel_files import build
+from quora_kernel.workbench.kernel_files import build, bundle
 from quora_kernel.workbench.scoring import score
 from quora_kernel.workbench.validation.ablation import ablate
 from quora_kernel.workbench.validation.plots import plot_study
@@ -18,6 +19,8 @@ __all__ = [
     "KernelError",
     "ablate",
     "build",
+    "bundle",
+    "check_recipe",
     "convert_notebooks",
     "cross_validate",
     "dry_run",

@@ -1,198 +1,282 @@
-"""Inlines the package's modules into one flat script. Code is copied as written, or refused."""
+"""Inlines modules into one flat script: only what is used, each name with one meaning, and comments kept."""
+
+from __future__ import annotations
 
 import ast
-import builtins
-import symtable
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from importlib.util import resolve_name
-from pathlib import Path
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count
 
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.workbench.source_files import (
+    Definition,
+    ImportStatement,
+    SourceFile,
+    Statement,
+    rewritten,
+)
+from quora_kernel.workbench.symbols import Sources, Symbol, is_ours
 
-# Those of the image's packages that a kernel may import; llvmlite comes with numba.
+# From the package lists and tests of Kaggle/docker-python, with what torch, numba and ipykernel depend on.
 KAGGLE_PACKAGES = frozenset({
-    "bs4", "gensim", "joblib", "langid", "llvmlite", "markdown_it", "matplotlib", "numba", "numpy", "pandas",
-    "polars", "pyarrow", "scipy", "sklearn", "torch", "tqdm", "transformers",
+    "IPython", "PIL", "bs4", "catboost", "category_encoders", "cv2", "datasets", "emoji", "fasttext", "filelock",
+    "fuzzywuzzy", "gensim", "jax", "joblib", "keras", "langid", "lightgbm", "llvmlite", "markdown_it", "matplotlib",
+    "networkx", "nltk", "numba", "numpy", "optuna", "pandas", "plotly", "polars", "psutil", "pyarrow",
+    "pytorch_lightning", "regex", "scipy", "seaborn", "sklearn", "spacy", "sympy", "tensorflow", "threadpoolctl",
+    "tokenizers", "torch", "torchmetrics", "torchvision", "tqdm", "transformers", "typing_extensions",
+    "xgboost", "yaml",
 })  # fmt: skip
-DYNAMIC_IMPORTS = ("import_module", "__import__")
-MODULE_VARIABLES = ("__file__", "__name__", "__package__", "__spec__")
-WIDEST_IMPORT = 100
+WIDEST_IMPORT = 116
 
 
-@dataclass(frozen=True)
-class Import:
-    """One name that a module takes from outside the package."""
+class Bundle(Sources):
+    """`keep` what a script needs, `finish`, and then ask for its text. With `hoist`, imports go to the top."""
 
-    module: str
-    name: str | None  # None for a plain `import`
-    alias: str | None
+    def __init__(self, packages: Iterable[str] = (), left_out: Iterable[str] = (), hoist: bool = True) -> None:
+        super().__init__(KAGGLE_PACKAGES.union(packages), left_out)
+        self.hoist = hoist
+        self.kept: set[Statement] = set()
+        self.names: dict[Symbol, str] = {}
+        self.wanted: list[Symbol] = []
 
-    def binding(self) -> tuple[str, str]:
-        """The name that it binds, and to what."""
-        if self.name:
-            return self.alias or self.name, f"{self.module}.{self.name}"
-        top = self.module.partition(".")[0]
-        return (self.alias, self.module) if self.alias else (top, top)
+    def keep(self, file: SourceFile, name: str) -> Symbol:
+        """Take in a top-level name with all that it needs."""
+        symbol = self.look_up(file, name)
+        if not isinstance(symbol, Symbol):
+            raise KernelError(f"{file.shown} defines no {name!r}")
+        self.wanted.append(symbol)
+        self.kept.update(self.reachable([symbol]))
+        return symbol
 
-    def spelled(self) -> str:
-        return (self.name or self.module) + (f" as {self.alias}" if self.alias else "")
-
-
-@dataclass
-class Bundle:
-    """`add` a module, and all that it needs comes before it."""
-
-    root: Path  # the package's folder
-    reserved: Iterable[str] = ()  # names that the script around the modules defines
-    imports: set[Import] = field(default_factory=set)
-    sections: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.owners = dict.fromkeys(self.reserved, ("the kernel's header", "the kernel's header"))
-        self.defined: dict[str, set[str]] = {}
-        self.under_way: list[str] = []
-
-    def path_of(self, module: str) -> Path:
-        path = self.root.parent.joinpath(*module.split("."))
-        return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-
-    def add(self, module: str, asker: str = "the recipe") -> None:
-        if module in self.sections:
-            return
-        if module in self.under_way:
-            cycle = " -> ".join([*self.under_way[self.under_way.index(module) :], module])
-            raise KernelError(f"{asker}: a cycle of imports can't be inlined: {cycle}")
-        if f"{module}.".startswith(f"{self.root.name}.workbench.") or not self.path_of(module).exists():
-            raise KernelError(f"{asker}: {module} is no module that a kernel can hold")
-        parent = module.rpartition(".")[0]
-        if parent and parent not in self.under_way:
-            self.add(parent, asker)  # importing a module runs its package's code too
-        self.under_way.append(module)
-        section = Module(self, module).inline()
-        self.sections[self.under_way.pop()] = section
-
-    def claim(self, name: str, meaning: str, place: str) -> None:
-        """In a flat script, a name has one meaning."""
-        if hasattr(builtins, name) and name != "_":
-            raise KernelError(f"{place}: {name!r} would hide the built-in from the other modules; rename it")
-        earlier_meaning, earlier_place = self.owners.setdefault(name, (meaning, place))
-        if earlier_meaning != meaning:
-            raise KernelError(f"{place}: {name!r} is also defined at {earlier_place}; rename one of them")
-
-    def import_lines(self) -> tuple[str, str]:
-        """The `__future__` imports, which must open the script, and all the others."""
-        groups: list[list[str]] = [[], [], []]
-        for is_from, module in sorted({(bool(entry.name), entry.module) for entry in self.imports}):
-            names = sorted(
-                entry.spelled() for entry in self.imports if (bool(entry.name), entry.module) == (is_from, module)
-            )
-            text = (
-                f"from {module} import {', '.join(names)}\n"
-                if is_from
-                else "".join(f"import {name}\n" for name in names)
-            )
-            if is_from and len(text) > WIDEST_IMPORT:
-                text = f"from {module} import (\n" + "".join(f"    {name},\n" for name in names) + ")\n"
-            standard = module.partition(".")[0] in sys.stdlib_module_names
-            groups[0 if module == "__future__" else 1 if standard else 2].append(text)
-        future, *others = ("".join(group) for group in groups)
-        return future, "\n".join(filter(None, others))
-
-    def body(self) -> str:
-        return "\n\n".join(filter(None, self.sections.values()))
-
-
-class Module:
-    def __init__(self, bundle: Bundle, name: str) -> None:
-        self.bundle, self.name, self.path = bundle, name, bundle.path_of(name)
-        self.shown = self.path.relative_to(bundle.root.parent).as_posix()
-        self.source = self.path.read_text("utf-8-sig", "replace")
-        self.lines = self.source.split("\n")
-        try:
-            self.tree = ast.parse(self.source)
-        except SyntaxError as error:
-            raise KernelError(f"{self.shown}:{error.lineno}: {error.msg}") from None
-
-    def place(self, node: ast.stmt | ast.expr) -> str:
-        return f"{self.shown}:{node.lineno}"
-
-    def inline(self) -> str:
-        for number, line in enumerate(self.lines, 1):
-            if not line.isascii():
-                raise KernelError(f"{self.shown}:{number}: not ASCII; write the character as an escape")
-        hoisted = [node for node in self.tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-        names = self.bundle.defined[self.name] = set()
-        for node in ast.walk(self.tree):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names.update(self.follow(node, at_top=node in hoisted))
-            elif isinstance(node, ast.Name | ast.Attribute):
-                self.refuse_reflection(node)
-        for name, place in self.definitions():
-            self.bundle.claim(name, self.name, place)
-            names.add(name)
-
-        docstring = ast.get_docstring(self.tree)
-        code = self.without([*self.tree.body[: docstring is not None], *hoisted])
-        about = "".join(f"# {line}".rstrip() + "\n" for line in (docstring or "").splitlines())
-        return f"# {f' {self.shown} '.center(98, '=')}\n{about}\n{code}\n" if code else ""
-
-    def without(self, removed: list[ast.stmt]) -> str:
-        gone = {number for node in removed for number in range(node.lineno, (node.end_lineno or 0) + 1)}
-        for node in self.tree.body:
-            if node not in removed and {node.lineno, node.end_lineno} & gone:
-                raise KernelError(f"{self.place(node)}: give the import a line of its own")
-        return "\n".join(line for number, line in enumerate(self.lines, 1) if number not in gone).strip("\n")
-
-    def refuse_reflection(self, node: ast.Name | ast.Attribute) -> None:
-        name = node.id if isinstance(node, ast.Name) else node.attr
-        if name in DYNAMIC_IMPORTS:
-            raise KernelError(f"{self.place(node)}: a dynamic import can't be followed; write an import statement")
-        if isinstance(node, ast.Name) and name in MODULE_VARIABLES:
-            raise KernelError(f"{self.place(node)}: {name} means something else in a flat script")
-
-    def follow(self, node: ast.Import | ast.ImportFrom, at_top: bool) -> Iterator[str]:
-        """Take in what an import asks for, and yield the names that it gives the module."""
-        place, own = self.place(node), self.bundle.root.name
-        for alias in node.names:
-            entry = Import(alias.name, None, alias.asname)
-            if isinstance(node, ast.ImportFrom):
-                package = self.name if self.path.name == "__init__.py" else self.name.rpartition(".")[0]
-                entry = Import(resolve_name("." * node.level + (node.module or ""), package), alias.name, alias.asname)
-            top = entry.module.partition(".")[0]
-            if entry.name == "*":
-                raise KernelError(f"{place}: name what you import, in place of *")
-            if top == own:
-                if not (at_top and entry.name) or entry.alias:
-                    raise KernelError(
-                        f"{place}: import our own code at the top, unaliased: from {own}.MODULE import NAME"
-                    )
-                self.bundle.add(entry.module, place)
-                if entry.name not in self.bundle.defined[entry.module]:
-                    raise KernelError(f"{place}: {entry.module} defines no {entry.name!r}; import names, not modules")
-            elif top not in KAGGLE_PACKAGES and top not in sys.stdlib_module_names and not self.is_optional(node):
-                raise KernelError(f"{place}: {top} is not among the packages that Kaggle's image is known to have")
-            elif at_top:
-                self.bundle.claim(*entry.binding(), place)
-                self.bundle.imports.add(entry)
-            if at_top:
-                yield entry.binding()[0]
-
-    def is_optional(self, node: ast.stmt) -> bool:
-        """Whether it stands directly in a `try` that has an `except ImportError`."""
-        return any(
-            handler.type and ast.unparse(handler.type) in ("ImportError", "ModuleNotFoundError")
-            for attempt in ast.walk(self.tree)
-            if isinstance(attempt, ast.Try) and node in attempt.body
-            for handler in attempt.handlers
+    def has_effect(self, statement: Statement) -> bool:
+        """Whether a statement of the user's must stay though nothing refers to it."""
+        node, file = statement.node, statement.file
+        if isinstance(node, ImportStatement):
+            return not self.hoist
+        if file.name == "__main__" and not self.hoist:
+            return True
+        if any(one.name in ("globals", "eval") for other in file.statements for one in other.mentions):
+            return True
+        if isinstance(node, Definition):
+            return not self.hoist and statement.calls()  # a decorator may register it
+        targets = (
+            node.targets
+            if isinstance(node, ast.Assign)
+            else [node.target]
+            if isinstance(node, ast.AnnAssign)
+            else [node]
+        )
+        if not all(isinstance(target, ast.Name) for target in targets):
+            return True
+        # What is made of our recipes and methods is spelled out at the script's end.
+        return statement.calls() and not any(
+            is_ours(one.file) for one in self.reachable(use.symbol for use in self.uses_of(statement))
         )
 
-    def definitions(self) -> Iterator[tuple[str, str]]:
-        """Every name that the module binds, other than by a plain import at the top, with its place."""
-        for node in self.tree.body:
-            if not isinstance(node, ast.Import | ast.ImportFrom):
-                for symbol in symtable.symtable(ast.unparse(node), self.shown, "exec").get_symbols():
-                    bound = symbol.is_assigned() or symbol.is_imported() or symbol.is_declared_global()
-                    if bound and symbol.get_name() != "__all__":
-                        yield symbol.get_name(), self.place(node)
+    def finish(self, reserved: Iterable[str] = ()) -> None:
+        """Take in what the user's files do besides, check it all, and give each symbol its name."""
+        for statement in list(self.order):
+            if not is_ours(statement.file) and self.has_effect(statement):
+                self.kept.update([statement, *self.reachable(use.symbol for use in self.uses_of(statement))])
+        kept = sorted(
+            (one for one in self.order if one in self.kept),
+            key=lambda one: (is_ours(one.file), one.file.name != "__main__"),
+        )
+        for statement in kept:
+            self.check(statement)
+        uses = [use for statement in kept for use in self.uses_of(statement)]
+        uses.sort(key=lambda use: not use.symbol.name.startswith("builtins."))
+        hidden, first_names = dict[Symbol, set[str]](), dict[Symbol, str]()
+        for use in uses:
+            hidden.setdefault(use.symbol, set()).update(use.mention.hidden)
+            plain = use.symbol.name.rpartition(".")[2]
+            first_names.setdefault(
+                use.symbol, plain if use.symbol.file or use.node is not use.mention.node else use.mention.name
+            )
+        taken = set(reserved)
+        for symbol, name in (
+            {one: one.name.rpartition(".")[2] for one in self.wanted if one not in first_names} | first_names
+        ).items():
+            self.names[symbol] = next(
+                one for one in names_for(symbol, name) if one not in taken and one not in hidden.get(symbol, ())
+            )
+            taken.add(self.names[symbol])
+
+    def check(self, statement: Statement) -> None:
+        file = statement.file
+        for use in self.uses_of(statement):
+            if use.symbol.file and ".workbench" in use.symbol.file.name:
+                raise KernelError(
+                    f"{file.place(use.node)}: {use.symbol.name} runs only at home; put this under a main guard"
+                )
+            if (
+                use.symbol.name == "importlib.import_module"
+                or ast.unparse(file.parents[use.node]) == "importlib.import_module"
+            ):
+                raise KernelError(
+                    f"{file.place(use.node)}: a dynamic import can't be followed; write an import statement"
+                )
+        for mention in statement.mentions:
+            if mention.name in ("__file__", "__package__", "__spec__", "__import__") and (
+                self.hoist or file.name != "__main__"
+            ):
+                raise KernelError(f"{file.place(mention.node)}: {mention.name} has no meaning in a one-file script")
+        inner = [
+            (node, alias)
+            for node in ast.walk(statement.node)
+            if isinstance(node, ImportStatement)
+            for alias in node.names
+        ]
+        at_top = [
+            binder
+            for one in statement.mentions
+            for binder in file.names.get(one.name) or file.names.get("*", [])
+            if binder
+        ]
+        for node, alias in inner + at_top:
+            module = self.module_of(file, node, alias)
+            top = module.partition(".")[0]
+            if not (
+                top in self.packages
+                or top in sys.stdlib_module_names
+                or self.local_path(file, module)
+                or is_optional(file, node)
+            ):
+                raise KernelError(
+                    f"{file.place(node)}: {top} is not among the packages that Kaggle's image is known to have; "
+                    f"if it is there, say so with --package {top}"
+                )
+
+    def in_order(self, rank: Callable[[SourceFile], int]) -> tuple[list[Statement], list[Statement]]:
+        """The statements with their files by rank; and last, those that can't run so early."""
+        run_order = {one: place for place, one in enumerate(self.order) if one in self.kept}
+        file_order = {one.file: place for one, place in run_order.items()}
+        placed: dict[Statement, None] = {}
+        late: list[Statement] = []
+        for statement in sorted(run_order, key=lambda one: (rank(one.file), file_order[one.file])):
+            eager = [use.symbol for use in self.uses_of(statement) if use.mention.eager and not use.mention.binds()]
+            needed = self.reachable(eager) if statement.calls() else chain.from_iterable(map(self.definitions, eager))
+            early = any(one not in placed and run_order[one] < run_order[statement] for one in needed)
+            behind = (
+                not isinstance(statement.node, Definition)
+                and any(not is_ours(one.file) for one in late)
+                and not is_ours(statement.file)
+            )
+            if early or behind or any(one.file is statement.file and one.binds() & statement.binds() for one in late):
+                late.append(statement)
+            else:
+                placed[statement] = None
+        return list(placed), sorted(late, key=run_order.__getitem__)
+
+    def import_as_bundled(self, file: SourceFile, node: ImportStatement, names: dict[ast.AST, str]) -> str:
+        """An import that stays where it is, less local modules, and with the `names` that its aliases now bind."""
+        aliases = []
+        for alias in node.names:
+            module, name = self.module_of(file, node, alias), names.get(alias)
+            if alias.name != "*" and module != "__future__" and not self.local_path(file, module):
+                top = alias.name.partition(".")[0]
+                if name and name != (alias.asname or top):
+                    aliases += [alias] * ("." in alias.name and not alias.asname)
+                    alias = ast.alias(alias.name if alias.asname else top, name)
+                aliases.append(alias)
+        changed = ast.Import(aliases) if isinstance(node, ast.Import) else ast.ImportFrom(node.module, aliases, 0)
+        return ast.unparse(changed) if aliases else "pass"
+
+    def text_of(self, statement: Statement) -> str:
+        file = statement.file
+        changes: dict[ast.AST, str | None] = dict.fromkeys(self.dropped[statement])
+        renamed: dict[ast.AST, dict[str, str]] = {}
+        aliases: dict[ast.AST, str] = {}
+        for use in self.uses_of(statement):
+            if isinstance(use.node, ast.alias):
+                aliases[use.node] = self.names[use.symbol]
+            elif self.names[use.symbol] != use.mention.name or use.node is not use.mention.node:
+                if isinstance(use.node, ast.Name | ast.Attribute):
+                    changes[use.node] = self.names[use.symbol]
+                else:
+                    renamed.setdefault(use.node, {})[use.mention.name] = self.names[use.symbol]
+        for node in ast.walk(statement.node):
+            is_import = isinstance(node, ImportStatement) and not set(changes) & set(file.ancestors(node))
+            if is_import and (text := self.import_as_bundled(file, node, aliases)) != ast.unparse(node):  # type: ignore[arg-type]
+                changes[node] = text
+        if file.name != "__main__":
+            changes |= {one.node: repr(file.name) for one in statement.mentions if one.name == "__name__"}
+        return "" if changes.get(statement.node) == "pass" else rewritten(statement, changes, renamed)
+
+    def joined(self, statements: Sequence[Statement]) -> str:
+        text, before = "", None
+        for statement in statements:
+            if code := self.text_of(statement):
+                defines = any(one and isinstance(one.node, Definition) for one in (statement, before))
+                text, before = text + "\n" * (2 if defines else min(statement.gap, 2)) + code + "\n", statement
+        return text.lstrip("\n")
+
+    def import_lines(self) -> str:
+        """For all that the statements take from libraries. Built-ins too: an earlier cell may have hidden one."""
+        plain: set[str] = set()
+        members: dict[str, set[str]] = {}
+        for statement in self.kept:
+            for use in (use for use in self.uses_of(statement) if not use.symbol.file):
+                binders = [one for one in statement.file.names.get(use.mention.name, []) if one]
+                if (
+                    not self.hoist
+                    and (binders or use.symbol.name.startswith("builtins."))
+                    and use.node is use.mention.node
+                ):
+                    continue
+                if binders and not any(isinstance(statement.file.parents[node], ast.Module) for node, _ in binders):
+                    continue  # it is imported in a `try` or an `if`, which stays
+                (module, _, name), wanted = use.symbol.name.rpartition("."), self.names[use.symbol]
+                whole = [alias.name for node, alias in binders if isinstance(node, ast.Import)]
+                plain.update(
+                    one for one in whole if one != use.symbol.name and not self.local_path(statement.file, one)
+                )
+                entry = wanted if wanted == name else f"{name} as {wanted}"
+                if module and not whole:
+                    members.setdefault(module, set()).add(entry)
+                else:
+                    plain.add(use.symbol.name if wanted == use.symbol.name else f"{use.symbol.name} as {wanted}")
+        lines = [(entry, f"import {entry}\n") for entry in sorted(plain)]
+        lines += [(module, from_import(module, sorted(names))) for module, names in sorted(members.items())]
+        groups = [
+            "".join(
+                line
+                for module, line in lines
+                if (module.replace(" ", ".").partition(".")[0] in sys.stdlib_module_names) == standard
+            )
+            for standard in (True, False)
+        ]
+        return "\n".join(filter(None, groups))
+
+
+def from_import(module: str, names: Sequence[str]) -> str:
+    if len(line := f"from {module} import {', '.join(names)}\n") <= WIDEST_IMPORT:
+        return line
+    wrapped = textwrap.indent(textwrap.fill(", ".join(names), WIDEST_IMPORT - 4), " " * 4)
+    return f"from {module} import (\n{wrapped},\n)\n"
+
+
+def names_for(symbol: Symbol, name: str) -> Iterator[str]:
+    """Its own name; then with its module's in front, in the same style; then numbered."""
+    module = (symbol.file.path.stem if symbol.file else symbol.name.rpartition(".")[0].rpartition(".")[2]) or "module"
+    module = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in module).lstrip(
+        "0123456789_"
+    )
+    longer = (
+        f"{module.upper()}_{name}"
+        if name.isupper()
+        else module.title().replace("_", "") + name
+        if name[0].isupper()
+        else f"{module}_{name}"
+    )
+    return chain([name, longer], (f"{longer}_{number}" for number in count(2)))
+
+
+def is_optional(file: SourceFile, node: ast.stmt) -> bool:
+    """Whether an import stands directly in a `try` that catches its failure."""
+    attempt = file.parents[node]
+    caught = [ast.unparse(one.type) if one.type else "Exception" for one in getattr(attempt, "handlers", [])]
+    return node in getattr(attempt, "body", []) and any(
+        kind in handler for handler in caught for kind in ("ImportError", "ModuleNotFoundError", "Exception")
+    )

@@ -1,81 +1,149 @@
-"""Recipes by name, with a settings file and `--set` words applied."""
+"""Recipes by name or by file, with their settings applied; and the competitions that they are for."""
 
+import os
 import pkgutil
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from quora_kernel import recipes
-from quora_kernel.extras.cell_order.settings import CellOrder
-from quora_kernel.extras.pronouns.settings import Pronouns
-from quora_kernel.extras.recipe import ExtraRecipe
 from quora_kernel.runtime.errors import KernelError, nearest
+from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.competition import Competition
+from quora_kernel.workbench.user_files import code_of, file_of, load_file, modules_with_source
 
 DEFAULT_RECIPE = "stats-gru"
-EXTRA_RECIPES: dict[str, ExtraRecipe] = {recipe.name: recipe for recipe in (Pronouns(), CellOrder())}
+# Each module defines COMPETITION. The name of any but Quora is also that of its one recipe.
+COMPETITIONS = {
+    "quora": "quora_kernel.workbench.quora",
+    "pronouns": "quora_kernel.extras.pronouns.competition",
+    "cell-order": "quora_kernel.extras.cell_order.competition",
+}
+EXTRA_RECIPES = list(COMPETITIONS)[1:]
+
+
+def competition_named(name: str) -> Competition:
+    competition: Competition = import_module(COMPETITIONS[name]).COMPETITION
+    return competition
+
+
+def competitions() -> Iterator[Competition]:
+    return map(competition_named, COMPETITIONS)
 
 
 def recipe_names() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules(recipes.__path__)]
 
 
-def named_recipe(name: str) -> Recipe:
-    """`a+b` blends two recipes: it has the models of both, and the rest of a's run settings."""
-    parts = []
-    for part in name.split("+"):
-        if part in EXTRA_RECIPES:
-            raise KernelError(f"{part} is for another competition, so it can't be blended")
-        if part not in recipe_names():
-            known = [*recipe_names(), *EXTRA_RECIPES]
-            raise KernelError(f"there is no recipe {part!r}; {nearest(part, known)} (of {', '.join(known)})")
-        module = part.replace("-", "_")
-        recipe = getattr(import_module(f"{recipes.__name__}.{module}"), module.upper(), None)
-        if not isinstance(recipe, Recipe):
-            raise KernelError(f"recipes/{module}.py must define a Recipe named {module.upper()}")
-        parts.append(recipe)
-    methods = tuple(method for recipe in parts for method in recipe.methods)
+def shipped_recipe(name: str) -> tuple[ModuleType, Recipe]:
+    if name in EXTRA_RECIPES:
+        raise KernelError(f"{name} is for another competition, so it can't be blended")
+    if name not in recipe_names():
+        known = [*recipe_names(), *EXTRA_RECIPES]
+        raise KernelError(
+            f"there is no recipe {name!r} (there are {', '.join(known)}, or a FILE.py){nearest(name, known)}"
+        )
+    module = import_module(f"{recipes.__name__}.{(stem := name.replace('-', '_'))}")
+    if not isinstance(recipe := getattr(module, stem.upper(), None), Recipe):
+        raise KernelError(f"recipes/{stem}.py must define a Recipe named {stem.upper()}")
+    return module, replace(recipe, name=name)
+
+
+def blend_parts(name: str, folder: Path) -> list[str | Path]:
+    """Names, and paths from `folder`. A plus sign in a path is no blend."""
+    parts: list[str] = []
+    for piece in name.split("+"):
+        within_path = parts and not parts[-1].endswith(".py") and parts[-1] not in (*recipe_names(), *EXTRA_RECIPES)
+        parts.append(f"{parts.pop()}+{piece}" if within_path and ".py" in name else piece)
+    return [(folder / Path(part).expanduser()).resolve() if part.endswith(".py") else part for part in parts]
+
+
+def blend(parts: list[str | Path]) -> Recipe:
+    """It has the models of all its parts, and the rest of the first part's run settings."""
+    loaded = [load_file(part) if isinstance(part, Path) else shipped_recipe(part)[1] for part in parts]
+    name, methods = "+".join(one.name for one in loaded), [method for one in loaded for method in one.methods]
     if len({method.name for method in methods}) < len(methods):
-        raise KernelError(f"{name} has a method twice; give that one a larger `weight` instead")
-    return Recipe(name, methods, replace(parts[0].run, models=sum(recipe.run.models for recipe in parts)))
+        raise KernelError(f"{name} has a method's name twice; rename one, or give it a larger `weight` instead")
+    return Recipe(name, methods, replace(loaded[0].run, models=sum(one.run.models for one in loaded)))
 
 
-def read_config(path: str | Path) -> dict[str, Any]:
+def origins(recipe: Recipe) -> list[tuple[ModuleType, Recipe]]:
+    """The shipped recipes and users' files that it blends, with their modules; or [] if it is no such blend."""
+    known: list[tuple[ModuleType, Any]] = [
+        shipped_recipe(one) for one in recipe.name.split("+") if one in recipe_names()
+    ]
+    known += [(module, vars(module).get("RECIPE")) for module in modules_with_source()]
+    found, left = [], list(map(code_of, recipe.methods))
+    while left:
+        fitting = [
+            (module, one)
+            for module, one in known
+            if type(one) is Recipe and list(map(code_of, one.methods)) == left[: len(one.methods)]
+        ]
+        if not fitting:
+            return []
+        found.append(max(fitting, key=lambda pair: pair[1].name in recipe.name.split("+")))
+        left = left[len(found[-1][1].methods) :]
+    return found
+
+
+def name_from(folder: Path, recipe: Recipe) -> str:
+    """What a settings file in `folder` calls the recipe, or "" if no file defines it."""
+
+    def path_to(module: ModuleType) -> str:
+        file = Path(file_of(module))
+        return Path(
+            os.path.relpath(file, folder.resolve()) if file.drive == folder.resolve().drive else file
+        ).as_posix()
+
+    return "+".join(
+        one.name if module.__package__ == recipes.__name__ else path_to(module) for module, one in origins(recipe)
+    )
+
+
+def read_config(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise KernelError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise KernelError(f"{path}: not valid TOML: {error}") from None
 
 
+def recipe_name(name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE) -> str:
+    """The name that is given, or that the settings file gives, with its files' paths in full."""
+
+    def in_full(name: object, folder: Path) -> str:
+        return "+".join(map(str, blend_parts(str(name), folder)))
+
+    saved = read_config(Path(config).expanduser()).get("recipe") if config else None
+    if saved == "" and not name:
+        raise KernelError(f"{config} is for a recipe that no file defined; put it in one, and name that with --recipe")
+    chosen = in_full(saved, Path(config).expanduser().parent) if config and saved else in_full(name or default, Path())
+    if name and in_full(name, Path()) != chosen:
+        raise KernelError(f"{config} is for the recipe {saved}, not {name}")
+    return chosen
+
+
 def load_recipe(
-    name: str | None = None,
+    name: str | Path | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     default: str = DEFAULT_RECIPE,
-) -> Any:
-    """The `Recipe` or `ExtraRecipe` called `name`, changed by the TOML file `config` and then by `settings`."""
-    saved = read_config(config) if config else {}
-    saved_name = str(saved.pop("recipe", name or default))
-    if name and name != saved_name:
-        raise KernelError(f"{config} is for the recipe {saved_name}, not {name}")
-    return (EXTRA_RECIPES.get(saved_name) or named_recipe(saved_name)).changed(saved, settings or {})
+) -> KernelRecipe:
+    """The recipe `name`, changed by the TOML file `config` and then by `settings`. It may be a file, or A+B."""
+    name, saved = recipe_name(name, config, default), read_config(Path(config).expanduser()) if config else {}
+    saved.pop("recipe", None)
+    recipe = competition_named(name).recipe if name in EXTRA_RECIPES else blend(blend_parts(name, Path()))
+    return recipe.changed(saved, settings or {})
 
 
-def competition_of(recipe_name: str) -> Competition:
-    module = (
-        f"extras.{recipe_name.replace('-', '_')}.competition" if recipe_name in EXTRA_RECIPES else "workbench.quora"
-    )
-    competition: Competition = import_module(f"quora_kernel.{module}").COMPETITION
-    return competition
-
-
-def run_recipe(recipe: Recipe | ExtraRecipe, started: float | None = None) -> dict[str, Any]:
+def run_recipe(recipe: KernelRecipe, started: float | None = None) -> dict[str, Any]:
     """What the recipe's script does. Returns what run.json holds."""
-    record: dict[str, Any] = pkgutil.resolve_name(competition_of(recipe.name).entry)(recipe, started)
+    record: dict[str, Any] = pkgutil.resolve_name(competition_named(recipe.competition).entry)(recipe, started)
     return record

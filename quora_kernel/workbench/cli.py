@@ -3,25 +3,42 @@
 import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from quora_kernel import __version__
 from quora_kernel.runtime.errors import KernelError, exit_on_failure
-from quora_kernel.runtime.options import parse_assignments
-from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, EXTRA_RECIPES, load_recipe, recipe_names
+from quora_kernel.runtime.options import KernelRecipe, parse_assignments
+from quora_kernel.workbench.catalogue import (
+    DEFAULT_RECIPE,
+    EXTRA_RECIPES,
+    competition_named,
+    load_recipe,
+    recipe_name,
+    recipe_names,
+)
 
 
-def chosen_recipe(given: argparse.Namespace) -> Any:
+def chosen_recipe(given: argparse.Namespace) -> KernelRecipe:
     return load_recipe(given.recipe, given.config, parse_assignments(given.set))
 
 
 def build_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.kernel_files import build
 
-    script = build(chosen_recipe(given), given.output, given.kernel_id)
+    recipe = chosen_recipe(given)
+    script = build(recipe, given.output, given.kernel_id, given.package, given.dataset, given.model)
     print(f"Wrote {script} (paste this), kernel.ipynb and kernel-metadata.json.")
     if not given.kernel_id:
         print("To use `kaggle kernels push`, build with --kernel-id OWNER/SLUG.")
+    needed = competition_named(recipe.competition).attachments(recipe)
+    if sum(map(len, needed.values())) > len(given.dataset) + len(given.model):
+        listed = "; ".join(f"{what} (--{kind})" for kind, whats in needed.items() for what in whats)
+        print(f"On Kaggle it also needs: {listed}. Attach them there, or name them to `build`.")
+
+
+def bundle_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.kernel_files import bundle
+
+    print(f"Wrote {bundle(given.script, given.output, given.package)}.")
 
 
 def dry_run_command(given: argparse.Namespace) -> None:
@@ -33,7 +50,7 @@ def dry_run_command(given: argparse.Namespace) -> None:
         raise KernelError("--kernel runs a file as it is, so it can't go with --recipe, --config or --set")
     with scratch_folder() as scratch:
         result = dry_run(
-            given.kernel or build(chosen_recipe(given), scratch),
+            given.kernel or build(chosen_recipe(given), scratch, packages=given.package),
             given.input,
             given.rows,
             given.train_rows,
@@ -65,7 +82,9 @@ def convert_notebooks_command(given: argparse.Namespace) -> None:
 def cv_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.validation.running import cross_validate
 
-    study = cross_validate(chosen_recipe(given), given.input, given.output, given.folds, given.scheduler, given.rule)
+    study = cross_validate(
+        chosen_recipe(given), given.input, given.output, given.folds, given.scheduler, given.rule, given.tune_weights
+    )
     print(f"\n{study}\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}.")
 
 
@@ -76,9 +95,16 @@ def ablate_command(given: argparse.Namespace) -> None:
     others = {" ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set}
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
-        others[other] = load_recipe(name, config, {"seed": recipe.run.seed} | parse_assignments(given.set), recipe.name)
+        others[other] = load_recipe(
+            name,
+            config,
+            {"seed": recipe.run.seed} | parse_assignments(given.set),
+            recipe_name(given.recipe, given.config),
+        )
     table = ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
-    print(f"\n{table.to_string(index=False)}")
+    print(
+        f"\n{table.to_string(index=False)}\nWrote {Path(given.output, 'ablation.html')}, and a TOML file for each line."
+    )
 
 
 def whole_number(text: str) -> int:
@@ -92,11 +118,15 @@ def make_parser() -> argparse.ArgumentParser:
     recipe.add_argument(
         "--recipe",
         metavar="NAME",
-        help=f"{', '.join([*recipe_names(), 'a blend A+B', *EXTRA_RECIPES])} (default: {DEFAULT_RECIPE})",
+        help=f"{', '.join([*recipe_names(), 'FILE.py', 'a blend A+B', *EXTRA_RECIPES])} (default: {DEFAULT_RECIPE})",
     )
     recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
     recipe.add_argument(
         "--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="settings, applied last"
+    )
+    packages = argparse.ArgumentParser(add_help=False)
+    packages.add_argument(
+        "--package", metavar="NAME", action="append", default=[], help="you know that Kaggle's image has it"
     )
     data = argparse.ArgumentParser(add_help=False)
     data.add_argument("--input", metavar="DIR", required=True, help="the competition's files")
@@ -116,11 +146,19 @@ def make_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser.add_argument
 
-    add = command("build", build_command, "write the kernel to paste into Kaggle", recipe)
+    add = command("build", build_command, "write the kernel to paste into Kaggle", recipe, packages)
     add("--kernel-id", metavar="OWNER/SLUG", help="for kernel-metadata.json")
+    add("--dataset", metavar="OWNER/SLUG", action="append", default=[], help="to attach, in kernel-metadata.json")
+    add("--model", metavar="OWNER/MODEL/FRAMEWORK/VARIATION/VERSION", action="append", default=[], help="likewise")
     add("--output", metavar="DIR", default="dist", help="(default: dist)")
 
-    add = command("dry-run", dry_run_command, "run the kernel on a sample; score it and project its time", data, recipe)
+    add = command("bundle", bundle_command, "write any script and its local modules as one file", packages)
+    add("script")
+    add("--output", metavar="DIR", default="dist", help="(default: dist)")
+
+    add = command(
+        "dry-run", dry_run_command, "run the kernel on a sample; score it and project its time", data, recipe, packages
+    )
     add("--kernel", metavar="FILE", help="run this generated file instead of building one")
     add("--rows", metavar="N", type=whole_number, help="labelled rows to use, 0 for all (default for Quora: 60000)")
     add(
@@ -133,11 +171,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = command("cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe)
     add("--rule", help="pooled, least-loss, least-loss-rank or expected-f1 (default: for the recipe's threshold)")
+    add("--tune-weights", action="store_true", help="also tune the weights of a blend's parts")
 
     add = command("ablate", ablate_command, "compare configurations on the same folds and seeds", data, folds, recipe)
     add(
         "--versus",
-        metavar="RECIPE|FILE.toml",
+        metavar="RECIPE|FILE.py|FILE.toml",
         action="append",
         default=[],
         help="another configuration; --set applies to it too",

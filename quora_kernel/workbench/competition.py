@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.runtime.tables import parse_number, read_by_key
 from quora_kernel.training.projection import Projection
 
 SCORED_SHARE = 0.2  # of a dry run's rows
 Row = TypeVar("Row")
+Spell = Callable[[object], str]  # takes a class or a function into the kernel, and gives its name there
+SettingLines = Callable[[Sequence[Any], Mapping[str, Sequence[str]], str], str]  # (dataclasses, keys by group, indent)
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,35 @@ class Sample:
 
 @dataclass(frozen=True)
 class Competition:
+    """A function that takes a recipe is given one of the type of `recipe`."""
+
     title: str
     slug: str
+    recipe: KernelRecipe  # the default
     entry: str  # the kernel's function, with its module
+    columns: tuple[str, ...]  # any of them shows that a submission or a solution is this competition's
     sample_rows: int
     # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution file to write)
     lay_out_sample: Callable[[str, Mapping[str, Any], int, Path, Path], Sample]
     score: Callable[[Path, Path], dict[str, float]]  # (submission, solution)
     project: Callable[[Mapping[str, Any], int, int, float], Projection]
+
+    # How its kernel reads: what it is, whose it is and what it scored; and the modules to show first, with headings.
+    about: Callable[[Any], str]
+    method_modules: Callable[[Any], dict[str, str]]
+    # What must be attached to it on Kaggle, in words, under "dataset" or "model".
+    attachments: Callable[[Any], dict[str, list[str]]] = lambda recipe: {}
+    # The defaults of the rest suit a recipe that is only its settings.
+    setting_lines: Callable[[Any, SettingLines], str] = lambda recipe, lines: lines(
+        [recipe], {"": list(recipe.settings())}, " " * 4
+    )
+    spell: Callable[[Any, Spell], str] = lambda recipe, spell: (
+        f"{spell(type(recipe))}()"
+    )  # an expression that SETTINGS completes
+    left_out: Callable[[Any], dict[str, list[str]]] = (
+        lambda recipe: {}
+    )  # the optional parts it lacks, with their modules
+    notebook_plots: str = ""  # a module that defines `plot_run`
 
 
 def draw_sample(labelled: Sequence[Row], rows: int) -> tuple[list[Row], list[Row]]:

@@ -7,10 +7,11 @@ flipped, and rude words also occur in questions about words, so a model has some
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import VECTOR_FILES
+from quora_kernel.workbench.own_files import csv_bytes, foreign_files, write_own
 
 WORD_GROUPS = {
     "subject": "cats dogs robots penguins wizards teapots dragons bicycles Martians Pirates gnomes owls",
@@ -52,28 +53,18 @@ def invent_vectors(width: int, rng: np.random.Generator) -> dict[str, np.ndarray
     return vectors
 
 
-def write_vectors(path: Path, vectors: dict[str, np.ndarray]) -> None:
+def vector_file(name: str, vectors: dict[str, np.ndarray]) -> bytes:
     """In the format that the file's name stands for: GloVe's text, fastText's .vec or word2vec's binary."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        if path.suffix != ".txt":
-            file.write(b"%d %d\n" % (len(vectors), len(next(iter(vectors.values())))))
-        for word, vector in vectors.items():
-            text = " ".join(f"{value:.5g}" for value in vector).encode()
-            file.write(
-                word.encode() + b" " + (vector.astype("<f4").tobytes() if path.suffix == ".bin" else text) + b"\n"
-            )
+    lines = [] if name.endswith(".txt") else [b"%d %d" % (len(vectors), len(next(iter(vectors.values()))))]
+    for word, vector in vectors.items():
+        text = " ".join(f"{value:.5g}" for value in vector).encode()
+        lines.append(word.encode() + b" " + (vector.astype("<f4").tobytes() if name.endswith(".bin") else text))
+    return b"\n".join([*lines, b""])
 
 
 def write_demo_data(folder: str | Path, train_rows: int = 8000, test_rows: int = 2000, width: int = 300) -> Path:
     """Lay out the competition's input, with solution.csv for the test rows."""
-    folder, rng = Path(folder), np.random.default_rng(0)
-    notice = folder / "SYNTHETIC.txt"
-    if folder.exists() and any(folder.iterdir()) and not notice.exists():
-        raise KernelError(f"{folder}: holds other files, which demo data must not replace")
-    folder.mkdir(parents=True, exist_ok=True)
-    notice.write_text(NOTICE)
-
+    folder, rng = Path(folder).expanduser(), np.random.default_rng(0)
     rows = train_rows + test_rows
     meant = rng.random(rows) < INSINCERE_SHARE
     columns = {
@@ -81,12 +72,22 @@ def write_demo_data(folder: str | Path, train_rows: int = 8000, test_rows: int =
         "question_text": [invent_question(insincere, rng) for insincere in meant],
         "target": (meant ^ (rng.random(rows) < FLIPPED_SHARE)).astype(int).tolist(),
     }
-    write_csv(folder / "train.csv", {name: cells[:train_rows] for name, cells in columns.items()})
-    write_csv(folder / "test.csv", {name: columns[name][train_rows:] for name in ("qid", "question_text")})
-    write_csv(folder / "solution.csv", {name: columns[name][train_rows:] for name in ("qid", "target")})
+    table = pd.DataFrame(columns)
+    tables = {
+        "train": table[:train_rows],
+        "test": table[train_rows:][["qid", "question_text"]],
+        "solution": table[train_rows:][["qid", "target"]],
+    }
+    files = {"SYNTHETIC.txt": NOTICE.encode()} | {f"{name}.csv": csv_bytes(part) for name, part in tables.items()}
     for name, member in VECTOR_FILES.items():
         vectors = invent_vectors(width, rng)
         if name == "paragram":
             vectors = {word.lower(): vector for word, vector in vectors.items()}
-        write_vectors(folder / "embeddings" / member, vectors)
+        files[f"embeddings/{member}"] = vector_file(member, vectors)
+
+    others = [] if (folder / "SYNTHETIC.txt").exists() else [path.name for path in folder.glob("*")]
+    linked = [name for name in files if not (folder / name).resolve().is_relative_to(folder.resolve())]
+    for name in others or linked or foreign_files(folder, files):
+        raise KernelError(f"{folder / name}: this is not demo data as it was written, and must not be mixed with any")
+    write_own(folder, files)
     return folder

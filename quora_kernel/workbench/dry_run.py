@@ -3,21 +3,26 @@
 import ast
 import json
 import os
-import re
 import shutil
+import subprocess
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.training.projection import Projection
-from quora_kernel.workbench.catalogue import competition_of
-from quora_kernel.workbench.measuring import run_measured
+from quora_kernel.workbench.catalogue import competitions
+from quora_kernel.workbench.competition import Competition
 from quora_kernel.workbench.scoring import describe_scores, score
 
 NO_BUDGET = 1e9  # the sample must be timed to its end
+SAMPLE_SECONDS = 1.0  # reading a process's memory map takes its time too
 
 
 @dataclass(frozen=True)
@@ -39,19 +44,47 @@ class DryRun:
         ])  # fmt: skip
 
 
-def read_kernel(kernel: Path) -> tuple[str, dict[str, Any]]:
-    """Its recipe's name, and its settings as the file has them now: its owner may have edited them."""
-    source = kernel.read_text("utf-8-sig", "replace")
-    name = re.search(r"--recipe ([^`]+)`", source)
+def family_memory(process: psutil.Process) -> int:
+    """Bytes. PSS counts a page that processes share once; only Linux has it."""
+    total = 0
+    with suppress(psutil.Error):
+        for relative in [process, *process.children(recursive=True)]:
+            with suppress(psutil.Error):  # macOS refuses the full map of another process
+                total += relative.memory_full_info().pss if psutil.LINUX else relative.memory_info().rss
+    return total
+
+
+def run_measured(command: Sequence[str | Path], **options: Any) -> tuple[int, int]:
+    """The exit status, and the peak memory of the command and all its children together."""
+    peak = 0
+    with subprocess.Popen(command, **options) as child:
+        try:
+            process = psutil.Process(child.pid)
+            while child.returncode is None:
+                peak = max(peak, family_memory(process))
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(SAMPLE_SECONDS)
+        finally:
+            child.kill()
+    return child.wait(), peak
+
+
+def read_kernel(kernel: Path) -> tuple[Competition, dict[str, Any]]:
+    """The competition whose entry it defines, and its settings, which its owner may have edited."""
     try:
-        for node in ast.parse(source).body:
-            match node:
-                case ast.Assign([ast.Name("SETTINGS")], value):
-                    settings = eval(ast.unparse(value), {})  # it may say 6 * 3600
-                    return name[1] if name else "", settings | {"budget_seconds": float(settings["budget_seconds"])}
+        body = ast.parse(kernel.read_bytes()).body
+        (written,) = (
+            node.value for node in body if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "SETTINGS"
+        )
+        settings = eval(ast.unparse(written), {})  # it may say 6 * 3600
+        settings["budget_seconds"] = float(settings["budget_seconds"])
     except (SyntaxError, NameError, TypeError, ValueError, KeyError) as error:
-        raise KernelError(f"{kernel}: can't read its SETTINGS: {error!r}") from None
-    raise KernelError(f"{kernel}: not a generated kernel, as it has no SETTINGS")
+        raise KernelError(f"{kernel}: expected a generated kernel with its SETTINGS, but: {error}") from None
+    functions = [node.name for node in body if isinstance(node, ast.FunctionDef)]
+    for competition in competitions():
+        if any(name.endswith(competition.entry.rpartition(".")[2]) for name in functions):
+            return competition, settings
+    raise KernelError(f"{kernel}: not a generated kernel, as it has no competition's pipeline")
 
 
 def run_in_isolation(kernel: Path, scratch: Path, overrides: dict[str, Any]) -> int:
@@ -76,15 +109,15 @@ def dry_run(
     test_rows: int | None = None,
 ) -> DryRun:
     """Run the script `kernel` on `rows` of the training rows (0 for all), a fifth of them held out."""
-    name, settings = read_kernel(Path(kernel))
-    competition = competition_of(name)
+    kernel = Path(kernel).expanduser()
+    competition, settings = read_kernel(kernel)
     with scratch_folder() as scratch:
         folder, working, solution = scratch / "input", scratch / "working", scratch / "solution.csv"
         folder.mkdir()
         working.mkdir()
         wanted = competition.sample_rows if rows is None else rows
         sample = competition.lay_out_sample(str(input), settings, wanted, folder, solution)
-        peak = run_in_isolation(Path(kernel), scratch, {"budget_seconds": NO_BUDGET, **sample.overrides})
+        peak = run_in_isolation(kernel, scratch, {"budget_seconds": NO_BUDGET, **sample.overrides})
         record = json.loads((working / "run.json").read_text())
         if record["gave_up"]:
             raise KernelError(f"the kernel did not train every model: {record['gave_up'][0]}")

@@ -1,44 +1,134 @@
-"""Quora Insincere Questions Classification."""
+"""Quora Insincere Questions Classification, as the workbench sees it."""
 
+import json
+import textwrap
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from quora_kernel.data.questions import read_questions
-from quora_kernel.runtime.inputs import QUORA_FILES, find_input
+from quora_kernel.data.questions import find_questions, read_questions
+from quora_kernel.recipes.stats_gru import STATS_GRU
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.tables import parse_label, read_by_key
-from quora_kernel.training.holdout import held_out_rows
+from quora_kernel.settings import OPTIONAL_PARTS, Method, Recipe
+from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import best_cut, f1
+from quora_kernel.workbench.catalogue import origins
 from quora_kernel.workbench.competition import (
     SCORED_SHARE,
     Competition,
     Sample,
+    SettingLines,
+    Spell,
     cells_for,
     parse_probability,
 )
+from quora_kernel.workbench.user_files import CODE_FIELDS, is_plain_partial
 
 TRAIN_ROWS, TEST_ROWS = 1_306_122, 375_806
+SETTING_GROUPS = {
+    "The ensemble": "models threshold averaging folds holdout seed weight",
+    "Training": "epochs batch_size hidden learning_rate schedule decay optimizer weight_decay positive_weight "
+    "weight_averaging epoch_weights batches",
+    "Text": "train_length predict_length keep length_percentile vocabulary_limit statistics synonym_rate",
+    "The embedding": "files file_weights files_per_model look_up unknown fasttext_width fasttext_epochs flags",
+    "The run": "budget_seconds rehearse device engine precision cores gpus input output vectors cache",
+}
+# For each of `OPTIONAL_PARTS`, the modules that only it needs.
+PART_MODULES = {
+    "engine=stacked": ("engine.stacked", "training.stacking"),
+    "synonym_rate": ("data.synonyms",),
+    "clean or features": ("data.hooks",),
+}
+
+
+def left_out(recipe: Recipe) -> dict[str, list[str]]:
+    unused = [part for part, is_used in OPTIONAL_PARTS.items() if not is_used(recipe)]
+    return {part: [f"quora_kernel.{module}" for module in PART_MODULES[part]] for part in unused}
+
+
+def about(recipe: Recipe) -> str:
+    """What the docstrings of its parts say, and which of their settings have been changed."""
+    found, paragraphs = origins(recipe), []
+    for module, _ in found:
+        paragraphs += [module.__doc__.strip()] if module.__doc__ else []
+    published = {method.name: (one, method) for _, one in reversed(found) for method in one.methods}
+    changed = {
+        key: None
+        for method in recipe.methods
+        if method.name in published
+        for ours, theirs in ((recipe.run, found[0][1].run), (method, published[method.name][1]))
+        for key in " ".join(list(SETTING_GROUPS.values())[:-1]).split()
+        if getattr(ours, key, None) != getattr(theirs, key, None)
+    }
+    return "\n\n".join(
+        paragraphs + [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(changed)
+    )
+
+
+def method_modules(recipe: Recipe) -> dict[str, str]:
+    networks = [
+        getattr(base, "__module__", "")
+        for one in recipe.methods
+        for base in reversed(getattr(getattr(one.network, "func", one.network), "__mro__", []))
+    ]
+    return {
+        "quora_kernel.data.tokens": "Tokens",
+        **{module: "The network" for module in networks if module.startswith("quora_kernel.models.")},
+        "*": "",
+        "quora_kernel.training.step": "The loss and the step",
+        "quora_kernel.pipeline": "The pipeline",
+    }
+
+
+def settings_block(recipe: Recipe, lines: SettingLines) -> str:
+    hidden = {*left_out(recipe), *["weight"] * (len(recipe.methods) == 1)}
+    groups = {title: [key for key in keys.split() if key not in hidden] for title, keys in SETTING_GROUPS.items()}
+    if len(recipe.methods) == 1:
+        return lines([recipe.run, *recipe.methods], groups, " " * 4)
+    parts = [
+        f"    {one.name!a}: {{\n{lines([one], groups, ' ' * 8)}    }},\n".replace(
+            f"'{one.name}'", f'"{one.name}"' if '"' not in one.name else f"'{one.name}'", 1
+        )
+        for one in recipe.methods
+    ]
+    return lines([recipe.run], groups, " " * 4) + "".join(parts)
+
+
+def spell_recipe(recipe: Recipe, spell: Spell) -> str:
+    def text(value: object) -> str:
+        written = json.dumps(value) if isinstance(value, str) and value.isascii() else ascii(value)
+        return written.replace("{", "{{").replace("}", "}}")
+
+    def code(value: Any) -> str:
+        if not is_plain_partial(value):
+            return spell(value)
+        arguments = [*map(text, value.args), *(f"{key}={text(one)}" for key, one in value.keywords.items())]
+        return f"{spell(partial)}({', '.join([code(value.func), *arguments])})"
+
+    def method(one: Method) -> str:
+        hooks = [f"{name}={code(getattr(one, name))}" for name in CODE_FIELDS[1:] if getattr(one, name)]
+        return f"{spell(Method)}({', '.join([text(one.name), code(one.network), *hooks])})"
+
+    return f"{spell(Recipe)}({text(recipe.name)}, [{', '.join(map(method, recipe.methods))}])"
 
 
 def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
-    source = find_input(given_input)
+    source = find_questions(given_input, test=False).resolve()
     questions = read_questions(source)
     texts, labels = np.array(questions.texts, object), questions.labels
     sample = np.sort(np.random.default_rng(0).permutation(len(labels))[: rows or None])
-    test = sample[held_out_rows(labels[sample], SCORED_SHARE)]
+    test = sample[assign_folds(texts[sample].tolist(), labels[sample], holdout=SCORED_SHARE) == 1]
     train = np.setdiff1d(sample, test)
     write_csv(folder / "train.csv", {"qid": train, "question_text": texts[train], "target": labels[train]})
     write_csv(folder / "test.csv", {"qid": test, "question_text": texts[test]})
     write_csv(solution, {"qid": test, "target": labels[test]})
-    for name in QUORA_FILES[-1]:
-        if (source / name).exists():
-            (folder / name).symlink_to((source / name).resolve())
-    # The sample must be timed to its end, and from cold.
-    return Sample({"rehearse": False, "cache": ""}, TRAIN_ROWS, TEST_ROWS, (source / "SYNTHETIC.txt").exists())
+    overrides = {"rehearse": False, "cache": "", "vectors": str(source)}  # it must be timed to its end, and from cold
+    return Sample(overrides, TRAIN_ROWS, TEST_ROWS, (source / "SYNTHETIC.txt").exists())
 
 
 def read_solution(path: Path) -> tuple[list[str], np.ndarray]:
@@ -67,9 +157,17 @@ def score_probabilities(path: Path, solution: Path) -> dict[str, float]:
 COMPETITION = Competition(
     title="Quora Insincere Questions Classification",
     slug="quora-insincere-questions-classification",
+    recipe=STATS_GRU,
     entry="quora_kernel.pipeline.run_recipe",
+    columns=("qid",),
     sample_rows=60_000,
     lay_out_sample=lay_out_sample,
     score=score_submission,
     project=project,
+    about=about,
+    method_modules=method_modules,
+    setting_lines=settings_block,
+    spell=spell_recipe,
+    left_out=left_out,
+    notebook_plots="quora_kernel.workbench.notebook_plots",
 )

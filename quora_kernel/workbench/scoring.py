@@ -4,29 +4,28 @@ from itertools import islice
 from pathlib import Path
 
 from quora_kernel.runtime.tables import DELIMITERS, TITLE_LINES, checked_lines, column_names, open_table
-from quora_kernel.workbench.catalogue import DEFAULT_RECIPE, competition_of
+from quora_kernel.workbench.catalogue import competitions
+from quora_kernel.workbench.competition import Competition
 from quora_kernel.workbench.quora import score_probabilities
 
-TELLING_COLUMNS = {"qid": DEFAULT_RECIPE, "neither": "pronouns", "a_coref": "pronouns", "cell_order": "cell-order"}
 
-
-def recipe_behind(*tables: Path) -> str:
+def competition_behind(*tables: Path) -> Competition:
     """The first header that tells the competition decides."""
     for table in tables:
         with open_table(table) as file:
             lines = list(islice(checked_lines(table, file), TITLE_LINES))
         names = {name for line in lines for delimiter in DELIMITERS for name in column_names(line, delimiter)}
-        for column, recipe in TELLING_COLUMNS.items():
-            if column in names:
-                return recipe
-    return DEFAULT_RECIPE
+        for competition in competitions():
+            if names.intersection(competition.columns):
+                return competition
+    return next(competitions())
 
 
 def score(submission: str | Path, solution: str | Path, probabilities: str | Path | None = None) -> dict[str, float]:
     """For Quora: F1, precision and recall; with `probabilities`, also the best threshold and its F1."""
-    files = Path(submission), Path(solution)
-    scores = competition_of(recipe_behind(*files)).score(*files)
-    return scores | score_probabilities(Path(probabilities), Path(solution)) if probabilities else scores
+    files = Path(submission).expanduser(), Path(solution).expanduser()
+    scores = competition_behind(*files).score(*files)
+    return scores | score_probabilities(Path(probabilities).expanduser(), files[1]) if probabilities else scores
 
 
 def describe_scores(scores: dict[str, float]) -> str:

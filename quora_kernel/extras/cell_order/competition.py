@@ -70,12 +70,21 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
 
 
+ABOUT = """After the 14th place on the public leaderboard:
+a transformer ranks the frozen vectors of all the cells of a notebook."""
 COMPETITION = Competition(
     title="Google AI4Code",
     slug="AI4Code",
+    recipe=CellOrder(),
+    columns=("cell_order",),
     entry="quora_kernel.extras.cell_order.pipeline.run_cell_order",
     sample_rows=200,
     lay_out_sample=lay_out_sample,
     score=score_submission,
     project=project,
+    about=lambda recipe: ABOUT,
+    method_modules=lambda recipe: {
+        "quora_kernel.extras.cell_order.network": "The network",
+        "quora_kernel.extras.cell_order.pipeline": "The pipeline",
+    },
 )

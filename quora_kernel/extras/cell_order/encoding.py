@@ -3,7 +3,6 @@
 import time
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Self
@@ -19,7 +18,7 @@ from quora_kernel.extras.cell_order.outline import cell_features, cell_targets
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.cell_order.translation import Translator
 from quora_kernel.extras.encoders import Encoder
-from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.inputs import find_model
 
 CELLS_AT_ONCE = {"cpu": 768, "cuda": 8192}  # enough to sort into batches with little padding
@@ -74,14 +73,14 @@ class CellEncoder:
         """Some at a time, in their order: the first, and as many more as their pace allows before `until`."""
         before = [0, *accumulate(len(one.cell_ids()) for one in notebooks)]  # the cells before each notebook
         start, room, began = 0, float(FIRST_CELLS), time.monotonic()
-        with closing(Progress("encoding", len(notebooks), clock)) as progress:
+        with clock.progress("encoding", len(notebooks)) as show:
             while start < len(notebooks) and (not start or before[start + 1] - before[start] <= room):
                 most = before[start] + min(room, CELLS_AT_ONCE[self.encoder.device])
                 end = max(start + 1, bisect(before, most) - 1)
                 yield self.encode_together(notebooks[start:end])
                 start, now = end, time.monotonic()
                 room = (until - now) * max(FIRST_CELLS, before[end]) / max(now - began, 1e-3) / CAUTION_ON_PACE
-                progress.show(end)
+                show(end)
 
 
 def gather_cells(notebook: Notebook, texts: Sequence[str], vectors: Tensor, features: np.ndarray) -> Cells:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from quora_kernel.extras.cell_order.encoding import Cells
 from quora_kernel.extras.cell_order.network import CellPack, CellRanker
 from quora_kernel.extras.cell_order.settings import CellOrder
-from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 
 CELLS_IN_A_PASS = {"cpu": 256, "cuda": 1024}  # attention costs the square of this
@@ -52,7 +51,7 @@ def fit_ranker(ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, 
     batches, began = notebook_batches(notebooks, recipe.batch_size), time.monotonic()
     most_kept_back, step, cells_seen = clock.left() / 4, 0, 0
     ranker.train()
-    with closing(Progress("training", steps * recipe.batch_size, clock)) as progress:
+    with clock.progress("training", steps * recipe.batch_size) as show:
         while step < steps:
             spent = time.monotonic() - began
             # At training's pace, which leaves time to spare. The cap is for the first steps, which may be very slow.
@@ -69,7 +68,7 @@ def fit_ranker(ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, 
             nn.utils.clip_grad_norm_(ranker.parameters(), 1, foreach=True)
             optimizer.step()
             step, cells_seen = step + 1, cells_seen + sum(map(len, batch))
-            progress.show(step * recipe.batch_size)
+            show(step * recipe.batch_size)
     return step
 
 

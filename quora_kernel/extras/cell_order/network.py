@@ -7,11 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import Dense
 from quora_kernel.extras.cell_order.encoding import Cells
 from quora_kernel.extras.cell_order.outline import CELL_FEATURES
 from quora_kernel.extras.cell_order.settings import CellOrder
-from quora_kernel.models.layers import WideDropout
+from quora_kernel.models.layers import Dense, WideDropout
 
 RANKS = 5  # the cell's own, and the four auxiliary ones
 LIKENESS_SCALE = 10  # in the attention scores of the head that starts with the most liking

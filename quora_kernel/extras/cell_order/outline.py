@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from quora_kernel.extras.cell_order.cleaning import Prose
-from quora_kernel.training.ranking import ranks
+from quora_kernel.training.ensemble import ranks
 
 CELL_FEATURES = ("code", "markdown", "code_rank", "contents_rank", "number_rank", "heading_1", "heading_2", "heading_3")
 FEWEST_ENTRIES = 3  # of a table of contents

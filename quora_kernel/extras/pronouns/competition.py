@@ -72,12 +72,21 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
 
 
+ABOUT = """After the 7th place, by Bo Liu (arXiv 1905.01780):
+small networks on frozen BERT vectors. Published log loss: 0.293."""
 COMPETITION = Competition(
     title="Gendered Pronoun Resolution",
     slug="gendered-pronoun-resolution",
+    recipe=Pronouns(),
+    columns=("neither", "a_coref"),
     entry="quora_kernel.extras.pronouns.pipeline.run_pronouns",
     sample_rows=300,
     lay_out_sample=lay_out_sample,
     score=score_submission,
     project=project,
+    about=lambda recipe: ABOUT,
+    method_modules=lambda recipe: {
+        "quora_kernel.extras.pronouns.heads": "The networks",
+        "quora_kernel.extras.pronouns.pipeline": "The pipeline",
+    },
 )

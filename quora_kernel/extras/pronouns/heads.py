@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import Dense
-from quora_kernel.models.layers import WideDropout
+from quora_kernel.models.layers import Dense, WideDropout
 
 HEAD_WIDTH = 64
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
@@ -19,22 +18,23 @@ from quora_kernel.extras.pronouns.mentions import layer_numbers, mention_vectors
 from quora_kernel.extras.pronouns.names import versions_of
 from quora_kernel.extras.pronouns.passages import CLASSES, Passage, corrected, read_gap
 from quora_kernel.extras.pronouns.settings import Pronouns
-from quora_kernel.extras.run import ExtraRun
-from quora_kernel.runtime.clock import Clock, Progress
+from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import product_dtype
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.output import write_csv
+from quora_kernel.runtime.run import start_run
 
 CAUTION = 1.1  # on estimates from what has been timed
 
 
 def encode_passages(passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns, clock: Clock) -> torch.Tensor:
     done = count(1)
-    with clock.stage("encode"), closing(Progress("encoding", len(passages), clock)) as progress:
+    with clock.stage("encode"), clock.progress("encoding", len(passages)) as show:
 
         def on_passage() -> None:
             clock.check()
-            progress.show(next(done))
+            show(next(done))
 
         return mention_vectors(passages, encoder, recipe.layers, recipe.max_tokens, on_passage)
 
@@ -94,40 +94,49 @@ def submit(predictions: np.ndarray, train: list[Passage], test: list[Passage], p
 
 def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
-    run = ExtraRun(recipe, started)
-    clock, gave_up = run.clock, run.gave_up
-    with clock.stage("read"):
-        train, test = read_gap(recipe.input)
-        if recipe.corrections:
-            train = list(corrected(train, Path(recipe.corrections).expanduser()))
-        if len(train) < 2 * max(recipe.outer_folds, recipe.inner_folds):
-            raise KernelError(f"{len(train)} training rows, besides those to predict, are too few for the folds")
-        encoders = [Encoder(find_model(name, recipe.input), run.device, run.dtype) for name in recipe.encoders]
+    with start_run(recipe, started, "transformers") as run:
+        clock, gave_up = run.clock, run.gave_up
+        with clock.stage("read"):
+            train, test = read_gap(recipe.input)
+            if recipe.corrections:
+                train = list(corrected(train, Path(recipe.corrections).expanduser()))
+            if len(train) < 2 * max(recipe.outer_folds, recipe.inner_folds):
+                raise KernelError(f"{len(train)} training rows, besides those to predict, are too few for the folds")
+            encoders = [
+                Encoder(find_model(name, recipe.input), run.devices[0], product_dtype(recipe, run.devices[0]))
+                for name in recipe.encoders
+            ]
+            for encoder in encoders:
+                layer_numbers(recipe.layers, encoder)
+
+        finished: list[np.ndarray] = []
+        seconds, tuning = 0.0, {}
         for encoder in encoders:
-            layer_numbers(recipe.layers, encoder)
+            if CAUTION * seconds > clock.left():
+                gave_up.append(f"{encoder.place} not started, to keep to the budget")
+                continue
+            began = time.monotonic()
+            try:
+                examples = encode_examples(train + test, encoder, recipe, clock, gave_up)
+            except (KernelError, RuntimeError, MemoryError) as error:  # out of time or of memory
+                if not finished:
+                    raise
+                gave_up.append(f"{encoder.place} left out: {error}")
+                continue
+            for folds, predictions in enumerate(fit_encoder(examples, len(train), recipe, clock), 1):
+                if folds == recipe.outer_folds or not finished:
+                    tuning = submit(np.stack([*finished, predictions]), train, test, run.folder / "submission.csv")
+                    clock.log(
+                        f"{encoder.place}, fold {folds}: log loss {tuning['out_of_fold_log_loss']:.4f} out of fold"
+                    )
+            if folds == recipe.outer_folds:
+                finished.append(predictions)
+            else:
+                gave_up.append(f"{encoder.place} stopped after {folds} of its folds, to keep to the budget")
+            seconds = time.monotonic() - began
 
-    finished: list[np.ndarray] = []
-    seconds, tuning = 0.0, {}
-    for encoder in encoders:
-        if CAUTION * seconds > clock.left():
-            gave_up.append(f"{encoder.place} not started, to keep to the budget")
-            continue
-        began = time.monotonic()
-        try:
-            examples = encode_examples(train + test, encoder, recipe, clock, gave_up)
-        except (KernelError, RuntimeError, MemoryError) as error:  # out of time or of memory
-            if not finished:
-                raise
-            gave_up.append(f"{encoder.place} left out: {error}")
-            continue
-        for folds, predictions in enumerate(fit_encoder(examples, len(train), recipe, clock), 1):
-            if folds == recipe.outer_folds or not finished:
-                tuning = submit(np.stack([*finished, predictions]), train, test, run.submission)
-                clock.log(f"{encoder.place}, fold {folds}: log loss {tuning['out_of_fold_log_loss']:.4f} out of fold")
-        if folds == recipe.outer_folds:
-            finished.append(predictions)
-        else:
-            gave_up.append(f"{encoder.place} stopped after {folds} of its folds, to keep to the budget")
-        seconds = time.monotonic() - began
-
-    return run.finish({**tuning, "encoders_finished": len(finished), "train_rows": len(train), "test_rows": len(test)})
+        clock.log("; ".join([f"wrote {run.folder / 'submission.csv'}", *run.gave_up]))
+        return run.write_record(
+            {"hardware": run.hardware(torch.get_num_threads())}
+            | {**tuning, "encoders_finished": len(finished), "train_rows": len(train), "test_rows": len(test)}
+        )

@@ -1,22 +1,38 @@
 """A study's figures."""
 
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import average_precision_score, precision_recall_curve
 
-from quora_kernel.settings import RANK_THRESHOLD
-from quora_kernel.training.thresholds import CANDIDATES, f1_curve, fold_losses
-from quora_kernel.workbench.validation.rules import ranked
+from quora_kernel.training.thresholds import f1_curve
+from quora_kernel.workbench.validation.rules import CANDIDATES, fold_losses, ranked
 from quora_kernel.workbench.validation.study import Study
+from quora_kernel.workbench.validation.uncertainty import Estimate
+
+# matplotlib refuses to be imported under an MPLBACKEND that it lacks, though these figures need no backend.
+with patch.dict(os.environ, MPLBACKEND=""):
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+with suppress(KeyError, ValueError):
+    if not matplotlib.get_backend(auto_select=False):
+        matplotlib.rcParams["backend"] = os.environ["MPLBACKEND"]
+
+__all__ = ["Figure", "plot_changes", "plot_decisions", "plot_study"]
 
 INK, FAINT, ACCENT = "#1f5fa8", "#9db4cf", "#c2410c"
 NEAR_BEST = 0.04  # the plots show the thresholds that lose less F1 than this over the best one
 
 
 def plot_thresholds(study: Study, curves: Axes, losses: Axes) -> None:
-    rank = RANK_THRESHOLD.fullmatch(str(study.threshold))
+    rank = str(study.threshold).partition("rank:")[2]
     folds = ranked(study.folds()) if rank else study.folds()
     loss = fold_losses(folds)
     near = np.flatnonzero(loss.mean(0) <= loss.mean(0).min() + NEAR_BEST)
@@ -38,7 +54,7 @@ def plot_thresholds(study: Study, curves: Axes, losses: Axes) -> None:
 
     for axes in (curves, losses):
         if study.threshold != "expected-f1":
-            axes.axvline(float(rank[1] if rank else study.threshold), color=ACCENT, linewidth=1, label="tuned")
+            axes.axvline(float(rank or study.threshold), color=ACCENT, linewidth=1, label="tuned")
         axes.set_xlabel("rank" if rank else "probability")
         axes.legend(frameon=False, fontsize="small")
 
@@ -56,6 +72,42 @@ def plot_study(study: Study) -> Figure:
     plot_thresholds(study, curves, losses)
     plot_growth(study.by_size, sizes, "F1 against ensemble size")
     plot_growth(study.by_epoch, epochs, "F1 against epoch")
+    return unboxed(figure)
+
+
+def unboxed(figure: Figure) -> Figure:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def plot_decisions(study: Study) -> Figure:
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    curve, calibration = figure.subplots(1, 2)
+    labels, probabilities, hits = study.labels, study.probabilities, study.labels[study.flagged].sum()
+    precision, recall, _ = precision_recall_curve(labels, probabilities, drop_intermediate=True)
+    curve.plot(recall, precision, color=INK)
+    curve.plot(hits / labels.sum(), hits / max(study.flagged.sum(), 1), "o", color=ACCENT, label="as flagged")
+    curve.set(
+        title=f"Average precision {average_precision_score(labels, probabilities):.4f}",
+        xlabel="recall",
+        ylabel="precision",
+        ylim=(0, 1.02),
+    )
+    curve.legend(frameon=False, fontsize="small")
+    calibration.plot([0, 1], [0, 1], color=FAINT, linewidth=1)
+    calibration.plot(*calibration_curve(labels, probabilities, n_bins=10)[::-1], "o-", color=INK)
+    calibration.set(title="Calibration", xlabel="probability", ylabel="share that is insincere")
+    return unboxed(figure)
+
+
+def plot_changes(changes: Mapping[str, Estimate]) -> Figure:
+    figure = Figure(figsize=(10, 1 + 0.4 * len(changes)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color=FAINT, linewidth=1)
+    for line, change in enumerate(changes.values()):
+        axes.plot([change.low, change.high], [line, line], color=INK)
+        axes.plot(change.value, line, "o", color=INK)
+    axes.set_yticks(range(len(changes)), [name[-60:] for name in changes], parse_math=False)
+    axes.set(xlabel="change in F1, with its 95% interval", ylim=(len(changes) - 0.5, -0.5))
+    return unboxed(figure)

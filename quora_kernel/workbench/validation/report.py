@@ -1,28 +1,33 @@
-"""A study as one HTML page that needs nothing else."""
+"""A study, or an ablation, as one HTML page that needs nothing else."""
 
 import html
 import io
-from collections.abc import Sequence
-from pathlib import Path
+import unicodedata
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from quora_kernel.data.embedding import FileBlock, blocks_of
-from quora_kernel.data.preparation import stored_corpus
-from quora_kernel.runtime.output import replacing
+from quora_kernel.data.preparation import Preparation, stored_corpus
+from quora_kernel.data.questions import Questions
 from quora_kernel.runtime.store import Store
 from quora_kernel.settings import Recipe
-from quora_kernel.workbench.validation.plots import plot_study
+from quora_kernel.workbench.validation.plots import Figure, plot_changes, plot_decisions, plot_study
 from quora_kernel.workbench.validation.study import Study
+from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
 MISSING_SHOWN, MISTAKES_SHOWN, LONGEST_SHOWN = 20, 15, 400
+LENGTHS = {"up to 8": 8, "9 to 12": 12, "13 to 19": 19, "20 to 31": 31, "over 31": np.inf}
+UNKNOWN_SHARES = {"none": 0, "up to 5%": 0.05, "5 to 10%": 0.1, "10 to 20%": 0.2, "over 20%": 1}
+CLASSES = np.array(["sincere", "insincere"])
+OFFENSIVE = "These are the data's own questions, which may be offensive."
 
 PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{name}: cross-validation</title>
+<title>{title}</title>
 <style>
 body {{ font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }}
 h2 {{ margin-top: 2.2rem }}
@@ -32,73 +37,164 @@ th, td {{ text-align: left; vertical-align: top; padding: .25rem 1.4rem .25rem 0
 td:last-child {{ overflow-wrap: anywhere }}
 .side {{ display: flex; flex-wrap: wrap; gap: 1rem 3rem; align-items: start }}
 </style>
-<h1>{name}: F1 {f1:.4f}</h1>
-<p>{headline}</p>
-<p>Each fold is scored at a threshold chosen on the other folds. The intervals are 95% bootstrap intervals over the
-rows; they leave out the luck of the seeds.</p>
-{figure}
-<h2>Threshold rules, and the folds</h2>
-<div class="side">{by_rule}{by_fold}</div>
-<h2>Ensemble size, and epochs</h2>
-<div class="side">{by_size}{by_epoch}</div>
-<h2>Embedding coverage</h2>
-{coverage}
-<h2>The most confident mistakes</h2>
-<p>These are the data's own questions, which may be offensive.</p>
-{mistakes}
+<h1>{title}</h1>
+{sections}
 </html>
 """
 
 
-def shortened(text: str) -> str:
+def as_html(part: str | pd.DataFrame | Figure) -> str:
+    if isinstance(part, str):
+        return f"<p>{html.escape(part)}</p>"
+    if isinstance(part, Figure):
+        part.savefig(
+            drawing := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+        return drawing.getvalue()[drawing.getvalue().index("<svg") :]
+    shown = part.reset_index() if part.index.name else part
+    return str(shown.to_html(index=False, escape=True, border=0, float_format="{:.4f}".format))
+
+
+def page(title: str, sections: Mapping[str, Sequence[str | pd.DataFrame | Figure]]) -> str:
+    """Under each heading, the sentences and figures come first, and then the tables side by side."""
+    written = []
+    for heading, parts in sections.items():
+        tables = "".join(as_html(part) for part in parts if isinstance(part, pd.DataFrame))
+        written += [f"<h2>{html.escape(heading)}</h2>"] * bool(heading)
+        written += [
+            *(as_html(part) for part in parts if not isinstance(part, pd.DataFrame)),
+            f'<div class="side">{tables}</div>',
+        ]
+    return PAGE.format(title=html.escape(title), sections="\n".join(written))
+
+
+def visible(text: str) -> str:
+    """On one line, cut if it is long, and with the characters that would show as nothing spelled out."""
     text = " ".join(text.split())
-    return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}..."
+    text = text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}..."
+    unseen = ("Cc", "Cf", "Co", "Cn", *["Mn"] * (len(text) == 1))
+    return "".join(f"<U+{ord(one):04X}>" if unicodedata.category(one) in unseen else one for one in text)
 
 
-def coverage(recipe: Recipe, store: Store) -> pd.DataFrame:
-    corpus = stored_corpus(store)
-    counts = np.bincount(corpus.tokens, minlength=len(corpus.words))[1:]
-    blocks = [block for member in recipe.members() for block in blocks_of(member) if isinstance(block, FileBlock)]
+def looked_up(recipe: Recipe, preparation: Preparation) -> list[tuple[Store, str, tuple[str, ...]]]:
+    """Each file and look-up of the recipe, with the store that has its rows."""
+    found = {
+        (member.method.clean, file, block.steps): None
+        for member in recipe.members()
+        for block in blocks_of(member)
+        if isinstance(block, FileBlock)
+        for file in block.files
+    }
+    stores = {clean: preparation.store_for(clean) for clean in {clean for clean, _, _ in found}}
+    return [(stores[clean], file, steps) for clean, file, steps in found]
+
+
+def coverage(files: Sequence[tuple[Store, str, tuple[str, ...]]]) -> pd.DataFrame:
     rows = []
-    for file, steps in dict.fromkeys((file, block.steps) for block in blocks for file in block.files):
-        found = store["found", file, steps][1:]
+    for store, file, steps in files:
+        corpus, found = stored_corpus(store), store["rows", file, steps][1:] >= 0
+        counts = np.bincount(corpus.tokens, minlength=len(corpus.words))[1:]
         missing = np.flatnonzero(~found)[:MISSING_SHOWN]
-        listed = ", ".join(f"{corpus.words[word + 1][:40]} ({counts[word]})" for word in missing)
+        listed = ", ".join(f"{visible(corpus.words[word + 1][:40])} ({counts[word]})" for word in missing)
         rows.append(
             (file, ", ".join(steps), f"{found.mean():.1%}", f"{counts[found].sum() / counts.sum():.2%}", listed)
         )
     return pd.DataFrame(rows, columns=["file", "look-up", "of words", "of tokens", "commonest missing words"])
 
 
-def mistakes(study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN) -> pd.DataFrame:
+def by_group(study: Study, name: str, values: np.ndarray, limits: Mapping[str, float]) -> pd.DataFrame:
+    """F1 among the rows whose value is up to each limit, and above the one before."""
+    group, rows = np.searchsorted(list(limits.values()), values), []
+    for place, title in enumerate(limits):
+        if (labels := study.labels[group == place]).any():
+            estimate = f1_estimate(labels, study.flagged[group == place])
+            rows.append(
+                (title, f"{len(labels):,}", f"{labels.mean():.1%}", estimate.value, estimate.low, estimate.high)
+            )
+    return pd.DataFrame(rows, columns=[name, "rows", "insincere", "F1", "low", "high"])
+
+
+def by_kind_of_question(study: Study, files: Sequence[tuple[Store, str, tuple[str, ...]]]) -> list[pd.DataFrame]:
+    """A word is unknown if none of the files has it."""
+    store = files[0][0]
+    known = np.any([store["rows", file, steps] >= 0 for own, file, steps in files if own is store], axis=0)
+    offsets = store["offsets", 0][: len(study.labels) + 1]
+    lengths, unknown = np.diff(offsets), np.diff(np.r_[0, np.cumsum(~known[store["tokens", 0]])][offsets])
+    return [
+        by_group(study, "tokens", lengths, LENGTHS),
+        by_group(study, "unknown words", unknown / lengths.clip(1), UNKNOWN_SHARES),
+    ]
+
+
+def confusion(study: Study) -> pd.DataFrame:
+    counts = np.bincount(2 * study.labels + study.flagged, minlength=4).reshape(2, 2)
+    return pd.DataFrame(counts, pd.Index(CLASSES, name="label"), ["passed", "flagged"])
+
+
+def listed(
+    rows: np.ndarray, study: Study, texts: Sequence[str], qids: Sequence[str], **numbers: np.ndarray
+) -> pd.DataFrame:
+    return pd.DataFrame({
+        "row": rows,
+        **({"qid": [qids[row] for row in rows]} if any(qids) else {}),
+        "label": CLASSES[study.labels[rows]],
+        **{name: values[rows] for name, values in numbers.items()},
+        "question": [visible(texts[row]) for row in rows],
+    })  # fmt: skip
+
+
+def mistakes(study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()) -> pd.DataFrame:
     """The sincere questions most surely flagged, and the insincere ones most surely passed."""
     wrong = np.flatnonzero(study.flagged != study.labels)
     wrong = wrong[np.argsort(-np.abs(study.probabilities - study.labels)[wrong], kind="stable")]
     rows = np.concatenate([wrong[study.labels[wrong] == label][:each] for label in (0, 1)])
-    return pd.DataFrame({
-        "row": rows,
-        "label": np.array(["sincere", "insincere"])[study.labels[rows]],
-        "probability": study.probabilities[rows],
-        "question": [shortened(texts[row]) for row in rows],
+    return listed(rows, study, texts, qids, probability=study.probabilities)
+
+
+def study_page(study: Study, preparation: Preparation) -> str:
+    files, questions, hits = (
+        looked_up(study.recipe, preparation),
+        preparation.questions,
+        study.labels[study.flagged].sum(),
+    )
+    method = (
+        "Each fold is scored at a threshold chosen on the other folds. The intervals are 95% bootstrap intervals over "
+        "the rows; they leave out the luck of the seeds."
+    )
+    parts = [study.by_part] * (len(study.recipe.methods) > 1)
+    rates = f"Precision is {hits / max(study.flagged.sum(), 1):.4f}, and recall is {hits / study.labels.sum():.4f}."
+    return page(f"{study.recipe.name}: F1 {study.f1.value:.4f}", {
+        "": [study.headline(), method, plot_study(study)],
+        "Precision, recall and calibration": [rates, plot_decisions(study), confusion(study)],
+        "Threshold rules, and the folds": [study.by_rule, study.by_fold],
+        "Ensemble size, and epochs": [study.by_size, study.by_epoch, *parts],
+        "By length, and by share of unknown words": by_kind_of_question(study, files),
+        "Embedding coverage": [coverage(files)],
+        "The most confident mistakes": [OFFENSIVE, mistakes(study, questions.texts, qids=questions.train_qids)],
     })  # fmt: skip
 
 
-def html_table(table: pd.DataFrame) -> str:
-    shown = table.reset_index() if table.index.name else table
-    return str(shown.to_html(index=False, escape=True, border=0, float_format="{:.4f}".format))
-
-
-def write_report(study: Study, texts: Sequence[str], store: Store, path: Path) -> None:
-    drawing = io.StringIO()
-    plot_study(study).savefig(drawing, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    page = PAGE.format(
-        name=html.escape(study.recipe.name),
-        f1=study.f1.value,
-        headline=html.escape(study.headline()),
-        figure=drawing.getvalue()[drawing.getvalue().index("<svg") :],
-        coverage=html_table(coverage(study.recipe, store)),
-        mistakes=html_table(mistakes(study, texts)),
-        **{name: html_table(getattr(study, name)) for name in ("by_rule", "by_fold", "by_size", "by_epoch")},
-    )
-    with replacing(path) as draft:
-        draft.write_text(page, "utf-8")
+def ablation_page(
+    table: pd.DataFrame,
+    study: Study,
+    others: Mapping[str, Study],
+    changes: Mapping[str, Estimate],
+    questions: Questions,
+) -> str:
+    method = "Each line is set against the first, on the same folds and seeds. The cost is in CPU time. "
+    sections: dict[str, list[str | pd.DataFrame | Figure]] = {"": [method + OFFENSIVE, plot_changes(changes), table]}
+    for name, other in others.items():
+        moved = np.flatnonzero(other.flagged != study.flagged)
+        moved = moved[np.argsort(-np.abs(other.probabilities - study.probabilities)[moved], kind="stable")]
+        for verb, is_right in (("fixed", True), ("broke", False)):
+            rows = moved[(other.flagged[moved] == study.labels[moved]) == is_right]
+            shown = listed(
+                rows[:MISTAKES_SHOWN],
+                study,
+                questions.texts,
+                questions.train_qids,
+                before=study.probabilities,
+                after=other.probabilities,
+            )
+            sections[f"{name} {verb} {len(rows):,} questions"] = [shown] * bool(len(rows))
+    return page(f"Against {study.recipe.name}", sections)

@@ -5,11 +5,24 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from quora_kernel.runtime.errors import KernelError, nearest
-from quora_kernel.settings import RANK_THRESHOLD, RunSettings
-from quora_kernel.training.ranking import ranks
-from quora_kernel.training.thresholds import best_cut, cut_for, least_loss
+from quora_kernel.settings import RunSettings
+from quora_kernel.training.ensemble import ranks
+from quora_kernel.training.thresholds import best_cut, cut_for, f1_curve
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]  # each fold's labels and probabilities
+CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares
+
+
+def fold_losses(folds: Folds) -> np.ndarray:
+    """(folds, candidates): how far each fixed threshold falls short of each fold's own best F1."""
+    return np.array([best_cut(*fold)[1] - f1_curve(*fold, CANDIDATES) for fold in folds])
+
+
+def least_loss(folds: Folds) -> float:
+    """The 1st place's rule. Of equals, it takes the middle one."""
+    loss = fold_losses(folds).mean(0)
+    equals = CANDIDATES[loss <= loss.min() + 1e-12]
+    return float(equals[len(equals) // 2])
 
 
 def pooled(folds: Folds) -> float:
@@ -34,13 +47,11 @@ def rule_for(run: RunSettings, wanted: str | None = None) -> str:
 
     Taking the rule that scored best would flatter the headline F1, for differences that are mostly noise.
     """
-    if not isinstance(run, RunSettings):
-        raise KernelError("only the Quora recipes can be cross-validated here")
     if wanted is None:
-        is_rank = RANK_THRESHOLD.fullmatch(str(run.threshold))
-        return "expected-f1" if run.threshold == "expected-f1" else "least-loss-rank" if is_rank else "least-loss"
+        is_rank = "rank" in str(run.threshold) or run.averaging == "rank"
+        return "expected-f1" if "expected" in str(run.threshold) else "least-loss-rank" if is_rank else "least-loss"
     if wanted not in RULES:
-        raise KernelError(f"there is no rule {wanted!r}; {nearest(wanted, RULES)} (of {', '.join(RULES)})")
+        raise KernelError(f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}")
     if run.averaging == "rank" and wanted in ("pooled", "least-loss"):
         raise KernelError(f'the rule {wanted} gives a probability, but averaging is "rank"; use least-loss-rank')
     return wanted

@@ -1,81 +1,143 @@
-"""Cross-validation of one recipe or several, on one preparation and the same folds."""
+"""Cross-validation of one recipe or several, on one preparation and the same folds. A saved fit is not made again."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
-from quora_kernel.data.preparation import check_needs, keyed_store, prepare
-from quora_kernel.data.questions import read_questions
+import numpy as np
+
+from quora_kernel.data.preparation import Preparation
+from quora_kernel.data.questions import find_questions, read_questions
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.inputs import find_input
-from quora_kernel.runtime.store import Store, digest
+from quora_kernel.runtime.devices import allowed_cores, usable_devices
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import KernelRecipe, option_values
+from quora_kernel.runtime.output import claimed
+from quora_kernel.runtime.store import digest, fingerprint
+from quora_kernel.runtime.workers import Worker, start_workers
 from quora_kernel.settings import Recipe
-from quora_kernel.training.hardware import choose_hardware
-from quora_kernel.workbench.validation.fits import Fit, assign_folds, fit_name, run_fits, training_code, workers_for
-from quora_kernel.workbench.validation.report import write_report
+from quora_kernel.training.dispatch import Dispatcher
+from quora_kernel.training.fit import Fit, train_epoch
+from quora_kernel.training.folds import assign_folds
+from quora_kernel.training.planning import checking, places_for
+from quora_kernel.workbench.validation.cluster import cluster_places
+from quora_kernel.workbench.validation.report import study_page
 from quora_kernel.workbench.validation.rules import rule_for
-from quora_kernel.workbench.validation.saved import load_study, save_study, write_tuned
+from quora_kernel.workbench.validation.saved import load_study, save_fit, save_study
 from quora_kernel.workbench.validation.study import Study
+
+FOLD_SEEDS = 10_000  # apart, so that each fold has luck of its own
+Plan = list[dict[Path, Fit]]  # for each fold, each model's fit by the file that it is saved in
+
+
+def quora_recipe(recipe: KernelRecipe) -> Recipe:
+    if not isinstance(recipe, Recipe):
+        raise KernelError("only the Quora recipes can be cross-validated here")
+    return recipe
+
+
+def fail(what: str) -> None:
+    raise KernelError(f"{what.replace(' left out: ', ': ', 1)}\nThe fits that are done are saved; run again to resume.")
 
 
 class Validation:
-    def __init__(self, input: str | Path, output: str | Path, folds: int) -> None:
-        self.clock, self.folder, self.output = Clock(math.inf), find_input(str(input)), Path(output)
+    def __init__(
+        self, recipes: Sequence[Recipe], input: str | Path, output: Path, folds: int, workers: Sequence[Worker]
+    ) -> None:
+        self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
+        self.folder = find_questions(str(input), vectors=not all(one.run.vectors for one in recipes), test=False)
         self.clock.log(f"input in {self.folder}")
         self.questions = read_questions(self.folder)
-        self.folds, self.fold_of = folds, assign_folds(self.questions.labels, folds)
-        self.output.mkdir(parents=True, exist_ok=True)
+        if folds < 2:
+            raise KernelError(f"folds must be at least 2, not {folds}")
+        self.fold_of = assign_folds(self.questions.texts, self.questions.labels, folds)
 
-    def prepared(self, recipe: Recipe) -> Store:
-        parent = Path(recipe.run.cache or self.output / "prepared").expanduser()
-        store = keyed_store(parent, recipe, self.questions, self.folder)
-        prepare(recipe, self.questions, self.folder, store, self.clock)
-        return store
+    def vectors(self, recipe: Recipe) -> Path:
+        return Path(recipe.run.vectors or self.folder).expanduser()
 
-    def plan(self, recipe: Recipe) -> list[list[Fit]]:
-        """The recipe's fits, fold by fold."""
-        store, run = self.prepared(recipe), recipe.run
-        common = digest(store.folder.name, training_code(), self.questions.labels.tobytes(), self.fold_of.tobytes())
-        return [
-            [
-                Fit(member, run, fold, store, self.output / "fits" / f"{fit_name(member, run, fold, common)}.csv")
-                for member in recipe.members()
-            ]
-            for fold in range(self.folds)
-        ]
+    def preparation(self, recipe: Recipe) -> Preparation:
+        cache = recipe.run.cache or str(self.output / "prepared")
+        return Preparation(self.questions, self.vectors(recipe), cache, self.workers, self.clock)
 
-    def fit(self, recipes: Sequence[Recipe], scheduler: str | None) -> list[list[list[Fit]]]:
-        for recipe in recipes:
-            check_needs(recipe, self.folder)
-        with workers_for(scheduler, len(choose_hardware(recipes[0].run, self.clock).places)):
-            plans = [self.plan(recipe) for recipe in recipes]
-            fits = [fit for plan in plans for fold in plan for fit in fold]
-            run_fits(fits, self.questions.labels, self.fold_of, self.clock)
-        return plans
+    def plan(self, recipe: Recipe) -> Plan:
+        """A fit's name is a digest of all that could change its predictions."""
+        run = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"), rehearse=False)
+        labels, members = self.questions.labels, recipe.members()
+        test = np.arange(len(labels), len(self.questions.texts))
+        with checking(recipe, self.vectors(recipe), self.workers[: len(members) * self.folds], self.clock):
+            common = digest(
+                fingerprint(train_epoch, Fit),
+                labels.tobytes(),
+                self.fold_of.tobytes(),
+                run.device,
+                run.engine,
+                run.precision,
+            )
+            code = {one.name: fingerprint(one.network, one.loss) for one in recipe.methods}
+        plan: Plan = [{} for _ in range(self.folds)]
+        for member, files in zip(members, self.preparation(recipe).prepare(members), strict=True):
+            arrays = [path.parts[-2:] for path in files.values()]
+            name = digest(
+                common,
+                code[member.method.name],
+                repr((option_values(member.method) | {"weight": 0}, arrays, member.seed)),
+            )
+            for fold, fits in enumerate(plan, 1):
+                own = replace(member, fold=fold, seed=member.seed + FOLD_SEEDS * (fold - 1))
+                fits[self.output / "fits" / f"{name}-{fold}.csv"] = Fit(own, run, files, labels, self.fold_of, test)
+        return plan
 
-    def study(self, recipe: Recipe, plan: list[list[Fit]], rule: str) -> Study:
-        return load_study(recipe, rule, self.questions.labels, self.fold_of, paths_of(plan))
+    def train(self, plans: Sequence[Plan], scheduler: str | None) -> None:
+        fits = {path: fit for plan in plans for fold in plan for path, fit in fold.items()}
+        paths = {fit: path for path, fit in fits.items() if not path.exists()}
+        self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
+        for device in dict.fromkeys(fit.run.device for fit in paths):
+            to_do = [fit for fit in paths if fit.run.device == device]
+            local = (
+                {}
+                if scheduler
+                else places_for(self.workers, usable_devices(to_do[0].run, self.clock), to_do[0].run, len(to_do))
+            )
+            with cluster_places(scheduler, self.workers[0].scratch) if scheduler else nullcontext(local) as places:
+                # One thread each, so that a fit is the same whatever else there is to do.
+                for changed in Dispatcher(to_do, places, len(places), self.clock, fail, early=False).train():
+                    for fit in (fit for fit in changed if fit.state == "finished"):
+                        save_fit(paths[fit], fit)
+
+    def study(self, recipe: Recipe, plan: Plan, rule: str, tune_weights: bool = False) -> Study:
+        return load_study(
+            recipe, rule, self.questions.labels, self.fold_of - 1, [list(fold) for fold in plan], tune_weights
+        )
 
 
-def paths_of(plan: list[list[Fit]]) -> list[list[Path]]:
-    return [[fit.path for fit in fold] for fold in plan]
+@contextmanager
+def validating(
+    recipes: Sequence[Recipe], input: str | Path, output: str | Path, folds: int, scheduler: str | None
+) -> Iterator[tuple[Validation, list[Plan]]]:
+    """Yields when every fit is saved, and keeps other runs out of `output` until it ends."""
+    with claimed(output := Path(output).expanduser()), start_workers(allowed_cores(recipes[0].run.cores)) as workers:
+        validation = Validation(recipes, input, output, folds, workers)
+        plans = [validation.plan(recipe) for recipe in recipes]
+        validation.train(plans, scheduler)
+        yield validation, plans
 
 
 def cross_validate(
-    recipe: Recipe,
+    recipe: KernelRecipe,
     input: str | Path,
     output: str | Path,
     folds: int = 5,
     scheduler: str | None = None,
     rule: str | None = None,
+    tune_weights: bool = False,
 ) -> Study:
     """Train the recipe's models in each fold; save the study, tuned.toml and report.html in `output`."""
+    recipe = quora_recipe(recipe)
     rule = rule_for(recipe.run, rule)
-    validation = Validation(input, output, folds)
-    (plan,) = validation.fit([recipe], scheduler)
-    study = validation.study(recipe, plan, rule)
-    save_study(study, paths_of(plan), validation.output)
-    write_tuned(study, validation.output / "tuned.toml")
-    write_report(study, validation.questions.texts, plan[0][0].store, validation.output / "report.html")
+    with validating([recipe], input, output, folds, scheduler) as (validation, (plan,)):
+        study = validation.study(recipe, plan, rule, tune_weights)
+        page = study_page(study, validation.preparation(recipe))
+        save_study(study, [list(fold) for fold in plan], validation.questions, page, validation.output)
     validation.clock.log("done")
     return study

@@ -1,0 +1,91 @@
+"""What a run leaves behind: submission.csv, probabilities.csv, oof.csv and run.json."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from quora_kernel.data.questions import Questions
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.runtime.run import Run
+from quora_kernel.training.dispatch import Dispatcher, measured_costs, named
+from quora_kernel.training.ensemble import counted
+from quora_kernel.training.fit import Fit, engine_for
+from quora_kernel.training.projection import project
+from quora_kernel.training.thresholds import best_cut, f1
+
+
+def write_submission(run: Run, qids: Sequence[str], probabilities: np.ndarray, cut: float) -> dict[str, Any]:
+    write_csv(run.folder / "probabilities.csv", {"qid": qids, "probability": probabilities.tolist()})
+    write_csv(run.folder / "submission.csv", {"qid": qids, "prediction": (1 * (probabilities > cut)).tolist()})
+    return {"threshold": cut, "flagged": int(np.sum(probabilities > cut))}
+
+
+def oof_columns(
+    questions: Questions, fold_of: np.ndarray, rows: np.ndarray, probabilities: np.ndarray
+) -> dict[str, Any]:
+    qids = [questions.train_qids[row] for row in rows.tolist()]
+    columns = {"fold": fold_of[rows], "target": questions.labels[rows], "probability": probabilities}
+    return {"row": rows.tolist(), "qid": qids} | {name: values.tolist() for name, values in columns.items()}
+
+
+def write_out_of_fold(
+    run: Run, questions: Questions, fits: Sequence[Fit], rows: np.ndarray, probabilities: np.ndarray, cut: float
+) -> dict[str, Any]:
+    fold_of, labels = fits[0].fold_of, questions.labels[rows]
+    write_csv(run.folder / "oof.csv", oof_columns(questions, fold_of, rows, probabilities))
+    best_threshold, best_f1 = best_cut(labels, probabilities)
+    scores = {
+        "f1": f1(labels, probabilities > cut),
+        "best_threshold": best_threshold,
+        "best_f1": best_f1,
+        "rows": len(rows),
+    }
+    missing = sorted({*range(1, fits[0].run.folds + 1)} - {fit.member.fold for fit in fits})
+    return {"out_of_fold": scores | {"folds_missing": missing}} if fits[0].run.folds else {"holdout": scores}
+
+
+def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> dict[str, Any]:
+    fits, workers = dispatcher.fits, len(dispatcher.places)
+    engine, dtype = engine_for(fits[0].run, run.devices[0])
+    rows = np.array([len(fits[0].training_rows()), len(fits[0].wanted) + len(fits[0].held_out())])
+    rates = {name: rows / costs for name, costs in measured_costs(fits).items() if costs.all()}
+    return {
+        "models_finished": 0 if fits[0].run.rehearse else len(dispatcher.in_state("finished")),
+        "models_used": 0 if fits[0].run.rehearse else len(counted(fits)),
+        "hardware": f"{run.hardware(dispatcher.cores, dtype)}, {engine} engine",
+        "train_rows": len(questions.labels),
+        "test_rows": len(questions.test_qids),
+        "workers": workers,
+        "rows_per_second": {name: {"train": train, "predict": predict} for name, (train, predict) in rates.items()},
+        "curves": dispatcher.curves,
+    }
+
+
+def conclude(run: Run, fits: Sequence[Fit], facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Write run.json for the last time, and say how the run went."""
+    if unended := [fit for fit in counted(fits) if fit.state not in ("finished", "stopped")]:
+        run.give_up(f"{named(unended)} counted at the last epoch done, as no model finished")
+    if missing := facts.get("out_of_fold", {}).get("folds_missing"):
+        run.give_up(f"oof.csv lacks the rows of folds {missing}, which no counted model left out")
+    record = run.write_record({"threshold": None, **facts})
+    if not counted(fits):
+        raise KernelError(f"no model was trained, so there is no submission: {run.gave_up[0]}")
+    if fits[0].run.rehearse:
+        run.clock.log("rehearsed; there is no submission")
+        print(project(record, record["train_rows"], record["test_rows"], run.clock.budget_seconds).table())
+        return record
+    if facts["threshold_remark"]:
+        run.clock.log(facts["threshold_remark"])
+    for key, title in (("holdout", "held out"), ("out_of_fold", "out of fold")):
+        if key in facts:
+            run.clock.log(
+                title
+                + ": F1 {f1:.4f}; the best threshold, {best_threshold:.4f}, gives {best_f1:.4f}".format(**facts[key])
+            )
+    summary = "from {models_used} of {} models: {flagged:,} of {test_rows:,} rows are above {threshold:.4f}".format(
+        len(fits), **facts
+    )
+    run.clock.log(f"wrote {run.folder / 'submission.csv'} {summary}" + "".join(f"; {what}" for what in run.gave_up))
+    return record

@@ -1,0 +1,162 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from quora_kernel.models.stats_gru import StatsGru
+from quora_kernel.training import fit as fitting
+from quora_kernel.training.fit import load_models, train_epoch
+from quora_kernel.training.prediction import predict
+from quora_kernel.training.step import loss_of
+from quora_kernel.training.thresholds import best_cut
+from quora_kernel.workbench.catalogue import load_recipe
+from tests.support import SMALL, column
+
+RECIPES = pytest.mark.parametrize("name", ["stats-gru", "pme-ema", "lstm-conv", "lstm-gru"])
+
+
+@pytest.fixture
+def model_of(fits_of):
+    return lambda name=None, **settings: load_models(fits_of(load_recipe(name, settings=SMALL | settings))[:1], "cpu")[
+        0
+    ]
+
+
+def train(fit, device="cpu"):
+    while fit.state in ("waiting", "training"):
+        fit.add(*train_epoch([fit], device))
+    return fit
+
+
+def test_the_default_network_has_the_published_shapes():
+    network = StatsGru(672, 92, load_recipe().methods[0].hidden)
+    shapes = [tuple(weight.shape) for weight in network.parameters() if weight.dim() == 2]
+    assert shapes == [(384, 672), (384, 128)] * 2 + [(32, 92), (16, 32), (64, 1040), (1, 64)]
+    assert [layer.p for layer in network.head if isinstance(layer, nn.Dropout)] == [0.25, 0.1]
+    assert [layer.num_features for layer in network.head if isinstance(layer, nn.BatchNorm1d)] == [1040, 64]
+
+
+def test_the_default_embedding_is_two_files_fasttext_and_four_flags(model_of):
+    assert [block.shape[1] for block in model_of().dataset.blocks] == [12, 12, 64, 4]
+
+
+@RECIPES
+def test_a_prediction_depends_on_neither_its_batch_nor_the_engine(name, model_of):
+    model, rows = model_of(name, predict_length=9, precision="fp32"), np.arange(200)
+    together = predict(model.predictor(), model.dataset, rows)
+    assert together.std() > 1e-3
+    alone = [predict(model.network, model.dataset, rows[row : row + 1])[0] for row in range(30)]
+    assert alone == pytest.approx(together[:30], abs=1e-6)
+    model.dataset.engine = "padded"
+    assert predict(model.network, model.dataset, rows) == pytest.approx(together, abs=1e-5)
+
+
+@RECIPES
+@pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
+def test_every_recipe_learns_on_every_engine(name, engine, device, fits_of, demo):
+    if (engine, device) == ("ragged", "cuda"):
+        pytest.skip("the ragged engine is the CPU's")
+    recipe = load_recipe(
+        name, settings=SMALL | {"epochs": 3, "fasttext_width": 0, "synonym_rate": 0.02, "engine": engine}
+    )
+    truth = np.array(column(demo / "solution.csv", "target"), int)
+    assert best_cut(truth, train(fits_of(recipe)[0], device).probabilities("wanted"))[1] > 0.85
+
+
+@RECIPES
+def test_a_padded_step_keeps_all_its_tensors_on_the_device(name, fits_of):
+    """The meta device stands in for a GPU: mixing its tensors with the CPU's is an error."""
+    (model,) = load_models(fits_of(load_recipe(name, settings=SMALL | {"engine": "padded"}))[:1], "cpu")
+    dataset = model.dataset
+    dataset.arrays, dataset.device = {key: one.to("meta") for key, one in dataset.arrays.items()}, torch.device("meta")
+    dataset.blocks, dataset.counts = ([one.to("meta") for one in parts] for parts in (dataset.blocks, dataset.counts))
+    logits = model.network.to("meta")(dataset.batch(torch.arange(8, device="meta"), 5, training=True))
+    loss_of(logits, torch.ones(8, device="meta"), model.method).backward()
+    assert {weight.grad.device.type for weight in model.network.parameters()} == {"meta"}
+    assert all(layer.input_size % 8 == 0 for layer in model.network.modules() if isinstance(layer, nn.RNNBase))
+
+
+def test_a_seed_repeats_and_another_differs(fits_of):
+    recipe = load_recipe(settings=SMALL)
+    runs = [train(fits_of(recipe)[place]).probabilities("wanted") for place in (0, 1, 0)]
+    assert np.array_equal(runs[0], runs[2])
+    assert not np.allclose(runs[0], runs[1], atol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "batch_size"), [(2, 32), (33, 32), (5, 2)])
+def test_fewer_rows_than_a_batch_or_one_left_over(rows, batch_size, fits_of):
+    fit = fits_of(load_recipe(settings=SMALL | {"batch_size": batch_size}))[0]
+    fit = train(replace(fit, fold_of=np.arange(900) >= rows, wanted=np.array([900])))
+    assert fit.state == "finished"
+    assert 0 < fit.probabilities("wanted").item() < 1
+
+
+def test_a_deadline_stops_an_epoch_but_not_before_the_model_is_of_use(fits_of, monkeypatch):
+    monkeypatch.setattr(fitting, "LEAST_STEPS", 10)
+    (epoch,) = train_epoch(fits_of(load_recipe(settings=SMALL))[:1], "cpu", then_predict=False, deadline=0)
+    assert (epoch.share, len(epoch.wanted)) == (10 / 29, 300)
+
+
+def test_divergence_is_reported_but_a_loss_on_a_large_scale_is_none(fits_of):
+    assert math.isnan(train(fits_of(load_recipe(settings=SMALL | {"learning_rate": 1e9}))[0]).epochs[-1].loss)
+    fit = train(fits_of(load_recipe(settings=SMALL | {"positive_weight": 1000, "epochs": 1}))[0])
+    assert (fit.state, fit.epochs[0].loss > 10) == ("finished", True)
+
+
+def test_the_positive_weight_is_torchs():
+    logits, labels = torch.tensor([0.3, -1.0, 2.0]), torch.tensor([1.0, 0.0, 1.0])
+    expected = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(3.0))(logits, labels)
+    assert loss_of(logits, labels, load_recipe(settings={"positive_weight": 3}).methods[0]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "nadam"])
+def test_weight_decay_shrinks_a_weight_that_has_no_gradient(optimizer, model_of):
+    model = model_of(weight_decay=2, optimizer=optimizer)
+    weight = nn.init.ones_(model.network.head[-1].bias)
+    weight.grad = torch.zeros(1)
+    model.update()
+    assert weight.item() == pytest.approx(1 - 2 * SMALL["learning_rate"])
+
+
+def test_the_last_epochs_predictions_are_weighted(fits_of):
+    fit, each = fits_of(load_recipe(settings=SMALL | {"epochs": 3, "epoch_weights": [1, 3]}))[0], []
+    for _ in range(3):
+        fit.add(*train_epoch([fit], "cpu"))
+        each.append(fit.epochs[-1].wanted)
+    assert fit.probabilities("wanted") == pytest.approx(0.25 * each[1] + 0.75 * each[2])
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler.step")
+def test_the_average_is_debiased_updated_ten_times_an_epoch_and_what_predicts(model_of):
+    model, restored = model_of("pme-ema", batch_size=45), model_of("pme-ema", batch_size=45)
+    for step in range(1, 21):
+        nn.init.constant_(model.network.head[2].bias, step)
+        model.update()
+    restored.restore(model.checkpoint())
+    expected = np.average(range(2, 21, 2), weights=0.9 ** np.arange(9, -1, -1))
+    assert restored.predictor().head[2].bias.item() == pytest.approx(expected)
+    assert restored.network.head[2].bias.item() == 20
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("decay", {0: 1, 99: 1, 100: 0.8, 250: 0.64}),
+        ("one-cycle", {0: 0.04, 75: 0.52, 150: 1, 325: 0.5, 500: 0.001}),
+        ("linear", {0: 0.04, 47: 1, 273: 0.5, 500: 0.001}),
+    ],
+)
+def test_learning_rates_follow_their_schedule_across_checkpoints(schedule, shares, model_of):
+    settings = {"schedule": schedule, "epochs": 5, "batch_size": 9}
+    model, rates = model_of(**settings), []
+    for step in range(500):
+        if step == 120:
+            saved, model = model.checkpoint(), model_of(**settings)
+            model.restore(saved)
+        rates.append(model.optimizer.param_groups[0]["lr"])
+        model.update()
+    rates.append(model.optimizer.param_groups[0]["lr"])
+    assert {step: rates[step] / SMALL["learning_rate"] for step in shares} == pytest.approx(shares, rel=0.02)

@@ -1,0 +1,236 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import LocalCluster
+from nbclient import NotebookClient
+from sklearn.metrics import f1_score, roc_auc_score
+
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.runtime.workers import Worker
+from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study
+from quora_kernel.workbench.cli import main
+from quora_kernel.workbench.validation import running
+from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
+from quora_kernel.workbench.validation.study import Study
+from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference
+from tests.support import QUICK, ROOT, column, record_in, run
+
+RECIPE = load_recipe(settings=QUICK | {"models": 2})
+MARKUP = "<script>alert(1)</script>"
+
+
+@pytest.fixture(scope="module")
+def validated(demo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cv")
+    path = shutil.copytree(demo, folder / "input") / "train.csv"
+    texts = [f"{text} \u200b {MARKUP}" for text in column(path, "question_text")]
+    write_csv(path, {"question_text": texts, "target": column(path, "target")})
+    return folder, cross_validate(RECIPE, folder / "input", folder / "out", folds=3)
+
+
+def test_the_tuned_threshold_reaches_the_script(validated, tmp_path):
+    folder, study = validated
+    assert study.f1.low < study.f1.value < study.f1.high
+    assert study.f1.value == pytest.approx(f1_score(study.labels, study.flagged))
+    assert study.f1.value > 0.8
+    assert (list(study.by_size.index), list(study.by_epoch.index)) == ([1, 2], [1, 2])
+    tuned = load_recipe(config=folder / "out/tuned.toml")
+    assert (tuned.methods, tuned.run.device) == (RECIPE.methods, "auto")
+    run(build(tuned, tmp_path), folder / "input", "engine=padded", "cores=1", cwd=tmp_path / "out")
+    assert record_in(tmp_path / "out")["threshold"] == study.threshold
+
+
+def test_the_report_is_self_contained_and_escapes_questions(validated):
+    tags, texts, links = [], [], []
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append(tag)
+            links.extend(value for name, value in attributes if name.endswith(("href", "src")))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    Reader().feed((validated[0] / "out/report.html").read_text("utf-8"))
+    assert any(text.endswith(MARKUP) for text in texts)
+    assert any("<U+200B> (900)" in text for text in texts)
+    assert "script" not in tags
+    assert "svg" in tags
+    assert all(link.startswith("#") for link in links)
+
+
+def test_only_missing_or_stale_fits_are_made_again(validated, in_process, tmp_path, capsys, monkeypatch):
+    folder, study = validated
+    output = shutil.copytree(folder / "out", tmp_path / "out")
+    next((output / "fits").glob("*-1.csv")).unlink()
+    resumed = cross_validate(RECIPE.changed({"threshold": 0.5}), folder / "input", output, folds=3)
+    assert "1 fits to make; 5 are saved" in capsys.readouterr().out
+    assert np.array_equal(resumed.probabilities, study.probabilities)
+
+    def reused(recipe=RECIPE, folds=3, flip=False):
+        validation = running.Validation([recipe], folder / "input", output, folds, [Worker(tmp_path)])
+        validation.questions.labels[0] ^= flip
+        return sum(path.exists() for fold in validation.plan(recipe) for path in fold)
+
+    changed = [RECIPE.changed({key: value}) for key, value in (("hidden", 9), ("flags", False), ("seed", 7))]
+    assert [reused(), reused(folds=4), reused(flip=True), *map(reused, changed)] == [6, 0, 0, 0, 0, 0]
+    monkeypatch.setattr("quora_kernel.models.pme_gru.PmeGru.forward", None)
+    assert reused() == 6
+    monkeypatch.setattr("quora_kernel.training.step.AVERAGE_UPDATES", 5)
+    assert reused() == 0
+
+
+def test_another_study_and_an_edited_file_are_set_aside_and_still_open(validated, in_process, tmp_path):
+    folder, study = validated
+    output = shutil.copytree(folder / "out", tmp_path / "out")
+    cross_validate(RECIPE, folder / "input", output, folds=3)
+    assert not (output / "earlier-runs").exists()
+    (output / "tuned.toml").write_text("epochs = 9\n")
+    cross_validate(RECIPE, folder / "input", output, folds=3)
+    assert {path.name: path.read_text() for path in (output / "earlier-runs/1").iterdir()} == {
+        "tuned.toml": "epochs = 9\n"
+    }
+    cross_validate(RECIPE.changed({"models": 1}), folder / "input", output, folds=3)
+    assert repr(open_study(output / "earlier-runs/2")) == repr(study) != repr(open_study(output))
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("fits/first.csv", r",[^,]*$", ""),
+        ("fits/first.csv", r",0\.(\d)", r",\g<1>0"),
+        ("fits/first.csv", r"\d\n\Z", ""),
+        ("fits/first.json", "}", ""),
+        ("study.json", r'"rule"[\s\S]*', ""),
+        ("rows.csv", r",\d\n\Z", ""),
+    ],
+)
+def test_a_damaged_study_gets_one_line(name, old, new, tmp_path):
+    path = shutil.copytree(ROOT / "tests/format-1", tmp_path / "study") / name
+    path.write_text(re.sub(old, new, path.read_text(), flags=re.MULTILINE))
+    with pytest.raises(KernelError, match=r"damaged|not a whole study"):
+        open_study(tmp_path / "study")
+
+
+def test_the_commands_leave_what_stacking_needs_and_keep_an_ablation(own_demo, in_process, tmp_path, capsys):
+    settings = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
+    common = ["--input", str(own_demo), "--output", str(tmp_path / "out"), "--folds", "2", "--set", *settings]
+    main(["cv", "--recipe", "stats-gru+pme-ema", "--tune-weights", *common, "models=2", "pme-ema.learning_rate=1e-7"])
+    assert column(tmp_path / "out/oof.csv", "qid") == column(own_demo / "train.csv", "qid")
+    test = pd.read_csv(tmp_path / "out/test-probabilities.csv")
+    assert roc_auc_score(pd.read_csv(own_demo / "solution.csv").target, test.probability) > 0.9
+    trained, untrained = load_recipe(config=tmp_path / "out/tuned.toml").methods
+    assert trained.weight > 5 * untrained.weight
+
+    (own_demo / "test.csv").unlink()
+    main(["ablate", *common, "--versus-set", "seed=1"])
+    assert "no verdict: needs 2 models" in capsys.readouterr().out
+    assert column(tmp_path / "out/ablation.csv", "configuration") == ["stats-gru", "seed=1"]
+    assert load_recipe(config=tmp_path / "out/ablation-1-seed-1.toml").run.seed == 1
+    assert re.search(
+        r"seed=1 fixed \d+ questions.*seed=1 broke", (tmp_path / "out/ablation.html").read_text("utf-8"), re.DOTALL
+    )
+
+
+def test_an_unusable_plotting_backend_does_not_matter():
+    command = [sys.executable, "-c", "import quora_kernel.workbench.validation.plots"]
+    assert subprocess.call(command, env=os.environ | {"MPLBACKEND": "no-such-backend"}) == 0
+
+
+def test_a_saved_study_opens_whole(validated):
+    folder, study = validated
+    assert repr(open_study(folder / "out")) == repr(study)
+
+
+def test_format_1_still_opens():
+    study = open_study(ROOT / "tests/format-1")
+    assert study.probabilities.tolist() == pytest.approx([0.2, 0.1, 0.8, 0.7])
+    assert (study.f1.value, study.train_seconds, study.recipe.methods[0].epochs) == (1, 3, 2)
+    tuned = load_recipe(config=ROOT / "tests/format-1/tuned.toml")
+    assert (tuned.run.threshold, tuned.methods[0].epochs) == (study.threshold, 2)
+
+
+def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
+    path = own_demo / "train.csv"
+    labels = np.random.default_rng(0).permutation(column(path, "target"))
+    # A word of its own lets a model learn each row by heart, and each comes twice, so that a leak would show.
+    texts = [f"{text} {qid}" for text, qid in zip(column(path, "question_text"), column(path, "qid"), strict=True)]
+    write_csv(path, {"question_text": texts * 2, "target": [*labels] * 2})
+    recipe = RECIPE.changed({"models": 1, "epochs": 5, "unknown": "noise", "decay": 1})
+    study = cross_validate(recipe, own_demo, tmp_path / "out", folds=3)
+    rate = study.labels.mean()
+    assert study.f1.value < 2 * rate / (1 + rate) + 0.03  # the F1 of flagging every row
+    assert roc_auc_score(study.labels, study.probabilities) == pytest.approx(0.5, abs=0.07)
+
+
+def test_fits_on_a_dask_cluster_equal_local_ones(validated, tmp_path):
+    folder, study = validated
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        remote = cross_validate(RECIPE, folder / "input", tmp_path, folds=3, scheduler=cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks >= 6
+    assert remote.probabilities == pytest.approx(study.probabilities, abs=1e-6)
+
+
+def test_an_ablation_tells_a_real_loss_from_noise(validated, in_process):
+    folder, _ = validated
+    others = {
+        "the same": RECIPE,
+        "one token": RECIPE.changed({"train_length": 1, "predict_length": 1, "statistics": "none"}),
+    }
+    table = ablate(RECIPE, folder / "input", folder / "out", others, folds=3)
+    assert table.verdict.tolist() == ["", "within noise", "worse"]
+
+
+def test_the_luck_of_the_seeds_widens_an_interval():
+    # In each of two folds one model scores 1 and the other 0: a variance of 1/4 a fold, and 1/8 for their mean.
+    recipe = RECIPE.changed({"threshold": "expected-f1"})
+    fold = dict(zip(recipe.members(), np.array([[[0.1, 0.9]], [[0.8, 0.2]]]), strict=True))
+    study = Study(recipe, "expected-f1", np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), [fold, fold], 1)
+    assert study.seed_luck == pytest.approx((1 / 8, 2))
+    widened = Estimate(1, -2, 4).widened(*[((4 / 2.776) ** 2 / 2, 2)] * 2)  # Student's t, with 4 degrees of freedom
+    assert (widened.low, widened.high) == pytest.approx((-4, 6), abs=1e-3)
+
+
+def test_a_folds_threshold_is_chosen_without_it():
+    low, high = (np.array([0, 1]), np.array([0.1, 0.3])), (np.array([0, 1]), np.array([0.7, 0.9]))
+    assert thresholds_from_others([low, high], "pooled") == pytest.approx([0.8, 0.2])
+
+
+def test_a_rank_recipe_gets_a_rank_threshold():
+    run_settings = load_recipe("lstm-conv").run
+    assert rule_for(run_settings) == "least-loss-rank"
+    with pytest.raises(KernelError, match="gives a probability"):
+        rule_for(run_settings, "pooled")
+
+
+def test_the_paired_interval_equals_a_plain_bootstrap():
+    rng = np.random.default_rng(1)
+    labels = (rng.random(1500) < 0.2).astype(int)
+    first = (labels == 1) ^ (rng.random(1500) < 0.1)
+    second = first ^ (rng.random(1500) < 0.03)
+
+    def plain_f1(flagged, rows):
+        return 2 * (labels[rows] * flagged[rows]).sum(-1) / (labels[rows].sum(-1) + flagged[rows].sum(-1))
+
+    rows = rng.integers(1500, size=(2000, 1500))
+    low, high = np.quantile(plain_f1(first, rows) - plain_f1(second, rows), [0.025, 0.975])
+    estimate = f1_difference(labels, first, second)
+    assert estimate.value == pytest.approx(f1_score(labels, first) - f1_score(labels, second))
+    assert (estimate.low, estimate.high) == pytest.approx((low, high), abs=0.003)
+
+
+@pytest.mark.parametrize("name", ["quick-start", "study"])
+def test_the_notebooks_run(name, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert (tmp_path / "runs/dist/kernel.py").exists()
