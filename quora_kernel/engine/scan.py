@@ -8,6 +8,7 @@ while the product is still in the first-level cache. The weights' gradient is on
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -88,51 +89,62 @@ def multiply_tile(product: Array, at: Value | int, left: Array, top: Value, pane
 
 
 def scan_forward(
-    formula: Formula, gates: int, way: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
+    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
     products: Array, memory: Array, states: Array, panels: Array, outputs: Array,
 ) -> None:  # fmt: skip
     """`products`, `memory` and `states` hold every step's for training, and otherwise go round."""
-    hidden, room = states.shape[1], states.shape[0]
+    way, hidden, room, parts = direction[0], states.shape[1], states.shape[0], range(gates)
     for step in loop(tokens.shape[0]):
-        here, after = step * TILE % room, (step + 1) * TILE % room
+        coming, here, after = (step + 1) % tokens.shape[0], step * TILE % room, (step + 1) * TILE % room
         multiply_tile(products, here, states, here, panels)
         for row in loop(tokens.shape[1]):
-            word, token, carried = words[step, row], tokens[step, row], goes_on[step] > 0
+            word, token, next_word, carried = words[step, row], tokens[step, row], words[coming, row], goes_on[step] > 0
             for unit in loop(hidden, LANES):
-                given = [Term(inputs[word, way[0], gate, unit]) for gate in range(gates)]
-                recalled = [
-                    Term(products[here + row, gate * hidden + unit] + bias[gate, unit]) for gate in range(gates)
-                ]
+                given = [Term(inputs[word, way, gate, unit]) for gate in parts]
+                recalled = [Term(products[here + row, gate * hidden + unit] + bias[gate, unit]) for gate in parts]
                 state, kept = formula(given, recalled, Term(memory[here + row, unit]))
-                outputs[token, way[0], unit] = state.value
+                outputs[token, way, unit] = state.value
                 states[after + row, unit] = state.value.where(carried, 0)
                 memory[after + row, unit] = kept.value.where(carried, 0)
+                for gate in parts:
+                    inputs.prefetch(next_word, way, gate, unit)
+                    products.prefetch(after + row, gate * hidden + unit)
 
 
 def scan_backward(
-    formula: Formula, gates: int, way: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
-    products: Array, memory: Array, panels: Array, d_outputs: Array, d_inputs: Array, d_bias: Array,
-    d_products: Array, d_state: Array, d_memory: Array,
+    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
+    products: Array, memory: Array, panels: Array, d_outputs: Array, slots: Array, sums: Array, d_inputs: Array,
+    d_bias: Array, d_products: Array, d_state: Array, d_memory: Array,
 ) -> None:  # fmt: skip
-    """Computes the gates again, which is cheaper than fetching them. `d_state` and `d_memory` are one tile's."""
-    hidden = memory.shape[1]
+    """Computes the gates again, which is cheaper than fetching them. `d_state` and `d_memory` are one tile's.
+
+    A word that comes more than once has a slot, above 0, in which its gradient adds up in fp32.
+    """
+    way, hidden, parts = direction[0], memory.shape[1], range(gates)
     for countdown in loop(tokens.shape[0]):
         step = tokens.shape[0] - 1 - countdown
+        coming, carried = (step - 1).where(step > 0, 0), goes_on[step] > 0
         for row in loop(tokens.shape[1]):
-            word, token, carried, here = words[step, row], tokens[step, row], goes_on[step] > 0, step * TILE + row
-            real = d_outputs.shape[0] > token
+            word, token, next_word, here = words[step, row], tokens[step, row], words[coming, row], step * TILE + row
+            real, slot, next_token = d_outputs.shape[0] > token, slots[word], tokens[coming, row]
             for unit in loop(hidden, LANES):
-                given = [Term(inputs[word, way[0], gate, unit]) for gate in range(gates)]
-                recalled = [Term(products[here, gate * hidden + unit] + bias[gate, unit]) for gate in range(gates)]
+                given = [Term(inputs[word, way, gate, unit]) for gate in parts]
+                recalled = [Term(products[here, gate * hidden + unit] + bias[gate, unit]) for gate in parts]
                 state, kept = formula(given, recalled, remembered := Term(memory[here, unit]))
-                from_above = d_outputs[token.where(real, 0), way[0], unit].where(real, 0)
+                from_above = d_outputs[token.where(real, 0), way, unit].where(real, 0)
                 state.backward(from_above + d_state[row, unit].where(carried, 0))
                 kept.backward(d_memory[row, unit].where(carried, 0))
                 d_memory[row, unit] = remembered.gradient
-                for gate in range(gates):
-                    d_inputs[word, way[0], gate, unit] += given[gate].gradient
+                memory.prefetch(here - TILE, unit)
+                d_outputs.prefetch(next_token, way, unit)
+                for gate in parts:
+                    total = given[gate].gradient + sums[slot, gate, unit].where(slot > 0, 0)
+                    sums[slot, gate, unit] = d_inputs[word, way, gate, unit] = total
                     d_bias[gate, unit] += recalled[gate].gradient
                     d_products[here, gate * hidden + unit] = recalled[gate].gradient
+                    for by_word, by_step in ((inputs, products), (d_inputs, d_products)):
+                        by_word.prefetch(next_word, way, gate, unit)
+                        by_step.prefetch(here - TILE, gate * hidden + unit)
         multiply_tile(d_state, 0, d_products, step * TILE, panels)
 
 
@@ -161,8 +173,15 @@ def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tokens, (step[:, 0] + 1 < steps[tile]).astype(np.int64)
 
 
+def both_ways(run: Callable[[int], Any]) -> list[Any]:
+    if torch.get_num_threads() == 1:
+        return [run(0), run(1)]
+    with ThreadPoolExecutor(1) as pool:
+        return [(other := pool.submit(run, 1)) and run(0), other.result()]
+
+
 class Scan(torch.autograd.Function):
-    """Token i reads `inputs[words[i]]`, of (2, gates, hidden). Gives the states, (tokens, 2, hidden)."""
+    """Token i reads `inputs[words[i]]`, of (2 directions, gates, hidden). Gives the states, (tokens, 2, hidden)."""
 
     @staticmethod
     def forward(
@@ -174,22 +193,27 @@ class Scan(torch.autograd.Function):
         products = inputs.new_empty(2, room, round_up(cell.gates * hidden, PANEL))
         states, memory = inputs.new_empty(2, room, hidden), torch.empty(2, room, hidden)
         states[:, :TILE] = memory[:, :TILE] = 0
-        weight, slots = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
+        weight, read = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
         tapes = [
-            ([way], tokens[way], slots[way], goes_on, inputs, bias[way], products[way], memory[way]) for way in (0, 1)
+            ([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], memory[way]) for way in (0, 1)
         ]
-        for way, tape in enumerate(tapes):
-            cell.forward(*tape, states[way], in_panels(weight[way].T), outputs)
-        ctx.saved = cell, tapes, inputs, weight, bias, states
+        both_ways(lambda way: cell.forward(*tapes[way], states[way], in_panels(weight[way].T), outputs))
+        ctx.saved = cell, tapes, inputs, weight, states, np.bincount(read[0].ravel()) > 1
         return outputs[:-1]
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        cell, tapes, inputs, weight, bias, states = ctx.saved
-        d_inputs, d_bias, d_weight = torch.zeros(inputs.shape), torch.zeros_like(bias), torch.empty(weight.shape)
-        d_products = inputs.new_empty(states.shape[1], weight.shape[1])
-        d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
-        for way, tape in enumerate(tapes):
-            cell.backward(*tape, in_panels(weight[way]), d_outputs, d_inputs, d_bias[way], d_products, *d_tile)
-            d_weight[way] = multiply(states[way].T, d_products).T
-        return d_inputs.to(inputs.dtype), d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None
+        cell, tapes, inputs, weight, states, repeated = ctx.saved
+        d_inputs, d_bias = torch.zeros_like(inputs), torch.zeros(inputs.shape[1:])
+        d_products = inputs.new_empty(*states.shape[:2], weight.shape[1])
+
+        def run(way: int) -> None:
+            by_word = repeated.cumsum() * repeated, torch.zeros(repeated.sum() + 1, *inputs.shape[2:]), d_inputs
+            d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
+            cell.backward(
+                *tapes[way], in_panels(weight[way]), d_outputs, *by_word, d_bias[way], d_products[way], *d_tile
+            )
+
+        both_ways(run)
+        d_weight = torch.stack([multiply(states[way].T, d_products[way]).T for way in (0, 1)]).float()
+        return d_inputs, d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None

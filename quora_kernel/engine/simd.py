@@ -109,6 +109,13 @@ class Array:
             code = builder.trunc(builder.lshr(builder.add(builder.bitcast(code, INTS), INTS(0x8000)), INTS(16)), SHORTS)
         builder.store(code, self.address(index, self.held), align=2)
 
+    def prefetch(self, *index: Any) -> None:
+        """Start to bring these numbers into the cache."""
+        byte, hint = ir.IntType(8), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), hint, hint, hint])
+        fetch = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0i8")
+        self.builder.call(fetch, [self.address(index, byte), hint(0), hint(3), hint(1)])
+
     def spread(self, *index: Any) -> Value:
         """One fp32, or two neighbours in bf16, in every lane."""
         return Value(self.builder, self.builder.load(self.address(index, FLOATS.element), align=2)).spread()

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import affine, round_up
+from quora_kernel.engine.products import affine, pad_to, round_up
 from quora_kernel.engine.scan import Cell
 
 
@@ -30,9 +30,7 @@ class Recurrent(nn.Module):
     def project(self, inputs: Tensor) -> Tensor:
         """(..., 2 directions, gates, hidden): the input's share of the gates."""
         weight, bias = self.both("weight_ih").flatten(0, 2), self.both("bias_ih")
-        return affine(inputs, weight[:, : self.width].contiguous(), bias.flatten()).view(
-            *inputs.shape[:-1], *bias.shape
-        )
+        return affine(pad_to(inputs, 8), weight, bias.flatten()).view(*inputs.shape[:-1], *bias.shape)
 
 
 class Pools(NamedTuple):

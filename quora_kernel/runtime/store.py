@@ -19,6 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from torch import Tensor
 
 from quora_kernel.runtime.output import replacing
@@ -74,8 +75,8 @@ def fingerprint(*values: object) -> str:
                 return value.__name__
             members = {key: item for key, item in vars(value).items() if callable(item) or not key.startswith("__")}
             return [members, getattr(value, "__bases__", None)]
-        if isinstance(value, Tensor):
-            return value.tolist() if value.dim() else [value.item()]
+        if isinstance(value, Tensor | ir.Type):  # their pickles hold addresses and caches
+            return [value.tolist() if isinstance(value, Tensor) else str(value)]
         if wrapped := getattr(value, "fget", None) or getattr(value, "__wrapped__", None):
             return [wrapped]
         if isinstance(value, cached_property):

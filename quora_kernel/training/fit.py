@@ -92,8 +92,8 @@ def settle_worker(device: str, threads: int) -> None:
     if device != "cpu":
         torch.cuda.set_device(device)
     if platform.libc_ver()[0] == "glibc":  # left alone, malloc gives a step's buffers back, to fault them in again
-        ctypes.CDLL(None).mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-        ctypes.CDLL(None).mallopt(-1, 256 << 20)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+        ctypes.CDLL(None).mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
 
 
 def load_models(fits: Sequence[Fit], device: str) -> list[Model]:

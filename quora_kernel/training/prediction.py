@@ -10,7 +10,7 @@ from quora_kernel.engine.layouts import RaggedBatch
 from quora_kernel.models.recurrent import Batch, Recurrent
 from quora_kernel.training.batches import Dataset
 
-PREDICT_TOKENS = {"cpu": 4096, "cuda": 65_536}  # in a batch; on the CPU its states then stay in the cache
+PREDICT_TOKENS = {"cpu": 8192, "cuda": 65_536}  # in a batch; on the CPU its states then stay in the cache
 PROJECTED_ROWS = 65_536  # questions whose words are projected together; more would cost memory
 
 

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from functools import lru_cache, partial
 
 import numpy as np
@@ -11,7 +13,9 @@ from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.store import Store, fingerprint
 from quora_kernel.runtime.workers import Worker
+from quora_kernel.training.fit import train_epoch
 from quora_kernel.workbench.catalogue import load_recipe
+from tests.support import ROOT, SMALL
 
 IDEA = """
 TABLE, PATTERN, STOP, WEIGHT = {"a": "b"}, re.compile("x"), {"p", "q"}, torch.tensor(3.0)
@@ -95,3 +99,10 @@ def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_outp
         folders.add(files()["tokens"].parent)
     assert len(folders) == 3
     assert files("/kaggle/working/cache")["tokens"].is_relative_to(tmp_path / "scratch")
+
+
+def test_fingerprints_are_the_same_in_a_process_that_has_done_no_work(fits_of):
+    train_epoch(fits_of(load_recipe(settings=SMALL))[:1], "cpu")
+    code = "from tests.runtime.test_store import *; print(fingerprint(Preparation, train_epoch, StatsGru))"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert printed.strip() == fingerprint(Preparation, train_epoch, StatsGru)
