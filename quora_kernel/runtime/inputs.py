@@ -1,11 +1,18 @@
-"""Where the competition's files are."""
+"""Where the competition's files are, and the data sets and models that are attached beside them."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from quora_kernel.runtime.errors import KernelError
 
 KAGGLE_MOUNTS = ("../input", "/kaggle/input")
+DEEPEST_FOLDER = 7  # models/OWNER/MODEL/FRAMEWORK/VARIATION/VERSION, and one more
+MOST_ENTRIES = 200  # a folder with more holds data, such as 139,000 notebooks, and is not searched
+MOST_BRANCHES = 5000
 # One name of each group must be there.
 QUORA_FILES = (
     ("train.csv", "train.csv.gz", "train.csv.zip"),
@@ -18,29 +25,47 @@ def missing_files(folder: Path, needed: Sequence[Sequence[str]]) -> list[str]:
     return [names[0] for names in needed if not any(path.exists() for name in names for path in folder.glob(name))]
 
 
-def input_folders(given: str) -> list[Path]:
-    """`given`, or else Kaggle's mounts, and the data sets there."""
+def walk_input(folder: Path, route: tuple[str, ...], branches: int) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    """Subfolders share `branches` evenly, so that a bushy data set can't use up the search."""
+    with suppress(PermissionError), os.scandir(folder) as listing:
+        entries = list(islice(listing, MOST_ENTRIES + 1 if route else None))
+        if not route or len(entries) <= MOST_ENTRIES:
+            yield folder.resolve(), route
+            names = [entry.name for entry in entries if not entry.name.startswith(".") and os.path.isdir(entry)]
+            for name in names if len(route) < DEEPEST_FOLDER and len(names) <= branches else ():
+                yield from walk_input(folder / name, (*route, name), branches // len(names))
+
+
+def input_folders(given: str) -> dict[Path, tuple[str, ...]]:
+    """`given` or else Kaggle's mounts, and the folders below, the nearest first. Each has the names that lead to it."""
     searched = [given] if given else KAGGLE_MOUNTS
-    roots = [root for name in searched if (root := Path(name).expanduser()).is_dir()]
-    if not roots:
+    roots = {root.resolve() for name in searched if (root := Path(name).expanduser()).is_dir()}
+    found = [pair for root in roots for pair in walk_input(root, (), MOST_BRANCHES)]
+    if not found:
         raise KernelError(f"there is no folder {' or '.join(searched)}; attach the data, or name it with --input")
-    below = [path for root in roots for path in (root, *root.glob("*"), *root.glob("competitions/*"))]
-    return sorted({path.resolve() for path in below if path.is_dir()})
+    folders: dict[Path, tuple[str, ...]] = {}
+    for folder, route in sorted(found, key=lambda pair: (len(pair[1]), pair[1])):
+        folders.setdefault(folder, route)  # links may lead to it again
+    return folders
 
 
 def find_input(given: str, needed: Sequence[Sequence[str]] = QUORA_FILES, last_choice: Sequence[Path] = ()) -> Path:
-    """The one input folder that has the needed files."""
-    folders = input_folders(given)
-    if given and len(missing_files(Path(given).expanduser(), needed)) < len(needed):
-        folders = [Path(given).expanduser()]  # it has some of them, so it is the one that was meant
-    fitting = [folder for folder in folders if not missing_files(folder, needed)]
-    fitting = [folder for folder in fitting if folder not in last_choice] or fitting
-    if len(fitting) > 1:
-        raise KernelError(f"both {fitting[0]} and {fitting[1]} fit; choose with --input or the setting `input`")
+    """The folder that has the needed files: a competition's own before a data set's, and then the nearest."""
+    if given and len(missing_files(meant := Path(given).expanduser(), needed)) < len(needed):
+        folders: dict[Path, tuple[str, ...]] = {meant: ()}  # it has some of them, so nothing below takes its place
+    else:
+        folders = input_folders(given)
+    fitting = sorted(
+        ((folder in last_choice, route[:1] != ("competitions",), len(route)), folder)
+        for folder, route in folders.items()
+        if not missing_files(folder, needed)
+    )
     if not fitting:
         closest = min(folders, key=lambda folder: len(missing_files(folder, needed)))
         raise KernelError(f"{closest}: missing {', '.join(missing_files(closest, needed))}")
-    return fitting[0]
+    if len(fitting) > 1 and fitting[0][0] == fitting[1][0]:
+        raise KernelError(f"both {fitting[0][1]} and {fitting[1][1]} fit; choose with --input or the setting `input`")
+    return fitting[0][1]
 
 
 def find_table(folder: Path, stem: str) -> Path:
@@ -49,10 +74,23 @@ def find_table(folder: Path, stem: str) -> Path:
     return next((path for path in paths if path.exists()), paths[0])
 
 
+def model_folders(given_input: str) -> dict[Path, tuple[str, ...]]:
+    return {folder: route for folder, route in input_folders(given_input).items() if (folder / "config.json").exists()}
+
+
 def find_model(name: str, given_input: str) -> str:
-    """The folder `name`; or else a folder of the input that is called as the model is; or else the name."""
+    """The folder `name`; or else a model of the input that is called so, in its latest version; or else the name."""
     if Path(name).expanduser().is_dir():
         return str(Path(name).expanduser().resolve())
-    called = Path(name).name
-    attached = (path for folder in input_folders(given_input) for path in (folder, folder / called))
-    return next((str(path) for path in attached if path.name == called and (path / "config.json").exists()), name)
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.lower())  # Kaggle's slugs change or drop the punctuation
+
+    wanted, found = {letters(name), letters(Path(name).name)}, []
+    for folder, route in model_folders(given_input).items():
+        version = int(folder.name) if folder.name.isdecimal() else 0
+        for place, part in enumerate(route):
+            with_variation = part + "".join(route[place + 2 : place + 3])  # bert/pytorch/large-cased
+            if wanted & {letters(part), letters(with_variation)}:
+                found.append((len(route) - place, -version, str(folder)))
+    return min(found)[-1] if found else name
