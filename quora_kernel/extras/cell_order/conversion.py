@@ -43,7 +43,10 @@ def read_cells(path: Path) -> list[tuple[bool, str]]:
         if "worksheets" in content:  # formats 2 and 3; today's is read as it is, which spares validating its outputs
             major, minor = nbformat.reader.get_version(content)
             content = nbformat.convert(nbformat.versions[major].to_notebook_json(content, minor=minor), 4)
-        cells = [(cell["cell_type"] == "code", "".join(cell["source"])) for cell in content["cells"]]
+        # A later minor version may add kinds of cell, which need have no source.
+        later = content.get("nbformat_minor", 0) > nbformat.v4.nbformat_minor
+        known = [cell for cell in content["cells"] if not later or cell["cell_type"] in ("code", "markdown", "raw")]
+        cells = [(cell["cell_type"] == "code", "".join(cell["source"])) for cell in known]
     except Exception as error:  # nbformat raises whatever a missing or mistyped part leads to
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
         raise KernelError(f"{path}: not a valid Jupyter notebook: {cause}") from None
