@@ -22,8 +22,9 @@ import torch
 from benchmarks.common import print_speeds, print_table
 from quora_kernel.extras.cell_order.competition import kendall_tau
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
+from quora_kernel.extras.cell_order.fitting import order_by_rank
 from quora_kernel.extras.cell_order.notebooks import Notebook, notebook_files, read_notebook
-from quora_kernel.extras.cell_order.ordering import order_by_rank
+from quora_kernel.extras.cell_order.preparation import prepare_notebooks
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import product_dtype
@@ -45,14 +46,14 @@ def before_most_similar(notebook: Notebook, cells: Cells) -> list[str]:
 
 
 def encode_all(notebooks: Sequence[Notebook], recipe: CellOrder, dtype: torch.dtype) -> list[Cells]:
-    ours = CellEncoder.open(recipe, "cpu", dtype)
-    with ours.encoder.loaded(ours.encoder.config.num_hidden_layers):
-        return [cells for some in ours.encode(notebooks, Clock(math.inf), math.inf) for cells in some]
+    ours = CellEncoder(recipe, "cpu", dtype)
+    with ours.encoder.loaded():
+        return [cells for some in ours.encode(notebooks, Clock(), math.inf) for cells in some]
 
 
 def compare_speed(notebooks: Sequence[Notebook], recipe: CellOrder) -> None:
-    ours = CellEncoder.open(recipe, "cpu", torch.float32)
-    encoder, texts = ours.encoder, [text for notebook in notebooks for text in ours.clean(notebook)[0]]
+    encoder = CellEncoder(recipe, "cpu", torch.float32).encoder
+    texts = [text for cells in prepare_notebooks(notebooks, recipe.words, likeness=False) for text in cells.texts]
     whole = encoder.load(encoder.library.AutoModel)
     began = time.perf_counter()
     with torch.no_grad():
@@ -61,7 +62,7 @@ def compare_speed(notebooks: Sequence[Notebook], recipe: CellOrder) -> None:
     seconds = {"The encoder in fp32, one cell at a time": time.perf_counter() - began}
     for dtype in (product_dtype(recipe, "cpu"), torch.float32):
         began = time.perf_counter()
-        encode_all(notebooks, recipe, dtype)
+        encode_all(notebooks, recipe.changed({"cache": ""}), dtype)
         seconds[f"Ours, with loading and cleaning, in {dtype}"] = time.perf_counter() - began
     print_speeds(f"Cells a second, of {len(texts):,}", len(texts), seconds)
 

@@ -1,43 +1,47 @@
-"""Frozen transformer encoders."""
+"""Frozen transformer encoders, and the cache that spares running them twice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from quora_kernel.extras.frozen_linear import Int8Linear
 from quora_kernel.extras.pretrained import Pretrained
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.store import Store, digest, fingerprint
 
 
 class Encoder(Pretrained):
     role = "encoder"
 
-    def __init__(self, place: str, device: str, dtype: torch.dtype) -> None:
-        super().__init__(place, device, dtype)
+    def __init__(self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False) -> None:
+        super().__init__(name, device, dtype, given_input, int8)
         # With files missing, transformers makes do: with no vocabulary, or by lower-casing for a cased one.
         if len(self.tokenizer) < self.config.vocab_size / 2:
-            raise KernelError(f"{place}: the encoder's vocabulary is missing (vocab.txt or tokenizer.json)")
+            raise KernelError(f"{self.place}: the encoder's vocabulary is missing (vocab.txt or tokenizer.json)")
         if "The" in self.tokenizer.get_vocab() and self.tokenizer.tokenize("The") == ["the"]:
             self.tokenizer = self.load(self.library.AutoTokenizer, do_lower_case=False)
 
     @contextmanager
-    def loaded(self, depth: int) -> Iterator[None]:
-        """Only the first `depth` layers are loaded, and so only they are run."""
-        self.load_weights(self.library.AutoModel, num_hidden_layers=depth)
+    def loaded(self, **options: Any) -> Iterator[None]:
+        """The weights, for as long as they are needed. `options` change the model's configuration."""
+        self.load_weights(self.library.AutoModel, **options)
         try:
             yield
         finally:
             self.model = None
 
-    @torch.no_grad()
-    def states(self, inputs: Sequence[Sequence[int]], layers: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-        """Each input's index and its (layers, tokens, width) states."""
-        for batch, padded in self.batches(inputs):
-            hidden = self.model(**padded, output_hidden_states=True).hidden_states
-            states = torch.stack([hidden[layer] for layer in layers], 1).float().cpu()
-            for index, own in zip(batch, states, strict=True):
-                yield index, own[:, : len(inputs[index])]
+    def arithmetic(self) -> str:
+        return "int8" if self.linear is Int8Linear else str(self.dtype).removeprefix("torch.")
+
+    def file_stamps(self) -> list[tuple[str, int, int]]:
+        """They change with the model: the name, size and time of each of its files, in its folder or the hub's."""
+        config = self.library.utils.cached_file(self.place, "config.json", local_files_only=True)
+        files = sorted(path for path in Path(config).parent.iterdir() if path.is_file())
+        return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
     @torch.no_grad()
     def sentence_vectors(self, texts: Sequence[str], max_tokens: int) -> Tensor:
@@ -51,3 +55,22 @@ class Encoder(Pretrained):
             states = self.model(**padded).last_hidden_state.float() * padded["attention_mask"][..., None]
             vectors[batch] = nn.functional.normalize(states.sum(1)).half()
         return vectors.cpu()[[places[text] for text in texts]]
+
+
+class EncodingCache:
+    """What an encoder made of each input, a file for each, so that a run that was cut short loses nothing."""
+
+    def __init__(self, folder: str, encoder: Encoder, *method: object) -> None:
+        """`method` is the functions and settings that the results also depend on. With no folder, nothing is kept."""
+        self.store = Store(Path(folder).expanduser() / "encodings") if folder else None
+        if self.store:
+            self.maker = fingerprint(encoder.file_stamps(), encoder.arithmetic(), Encoder, *method)
+
+    def get(self, given: Hashable) -> Tensor | None:
+        if self.store and (key := digest(self.maker, repr(given))) in self.store:
+            return torch.tensor(self.store[key])  # a copy, as a process can map only so many files
+        return None
+
+    def put(self, given: Hashable, result: Tensor) -> None:
+        if self.store:
+            self.store[digest(self.maker, repr(given))] = result.numpy()

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from quora_kernel.engine.products import ONEDNN_FP32, padded_rows
+from quora_kernel.extras.frozen_linear import quickest_linear
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.inputs import find_model, model_folders
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16_384}
 
@@ -21,31 +23,18 @@ def importing_extras() -> Iterator[None]:
         raise KernelError(f'{error.name} is not installed; it comes with the extra "extras"') from None
 
 
-class FrozenLinear(nn.Module):
-    """For an x86 CPU: oneDNN's product, on weights that are put into its layout once and not at each call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias  # some models look at their type
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), BATCH_TOKENS["cpu"])
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(0, -2)
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(padded_rows(rows), self.packed, self.bias, "none", [], "")
-        return outputs[: len(rows)].reshape(*inputs.shape[:-1], -1)
-
-
 class Pretrained:
     """Opening one reads only its tokenizer and configuration, so that a wrong name fails in the first seconds."""
 
     role: str
 
-    def __init__(self, place: str, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False) -> None:
         with importing_extras():
             import transformers
         transformers.logging.set_verbosity_error()  # it would list the weights of the layers left out
         transformers.logging.disable_progress_bar()
-        self.place, self.device, self.dtype, self.library = place, device, dtype, transformers
+        self.place, self.given_input, self.library = find_model(name, given_input), given_input, transformers
+        self.device, self.dtype, self.linear = torch.device(device), dtype, quickest_linear(device, dtype, int8)
         self.config = self.load(transformers.AutoConfig)
         self.tokenizer = self.load(transformers.AutoTokenizer)
         self.model: Any = None
@@ -55,23 +44,25 @@ class Pretrained:
             return kind.from_pretrained(self.place, **options)
         except Exception as error:  # each format of weights and of vocabulary has its own
             cause = str(error).strip().partition("\n")[0]
-            raise KernelError(
-                f"can't load the {self.role} {self.place}; with no internet, attach its folder: {cause}"
-            ) from None
+        if not Path(self.place).is_dir():
+            others = ", ".join(map(str, list(model_folders(self.given_input))[:3]))
+            advice = f"attach it, or set the folder of one that is attached ({others})" if others else "attach it"
+            cause = f"no folder of the input is called so; {advice}. The hub failed too: {cause}"
+        raise KernelError(f"can't load the {self.role} {self.place}: {cause}")
 
     def load_weights(self, kind: Any, **options: Any) -> None:
         self.model = self.load(kind, **options).to(self.device, self.dtype).eval()
-        for name, module in list(self.model.named_modules()) if self.device == "cpu" and ONEDNN_FP32 else ():
-            if type(module) is nn.Linear:
-                self.model.set_submodule(name, FrozenLinear(module))
+        for name, module in list(self.model.named_modules()):
+            if self.linear and type(module) is nn.Linear:
+                self.model.set_submodule(name, self.linear(module))
 
     def batches(self, inputs: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], Any]]:
         """Inputs of about one length: their indices, and the model's arguments."""
         waiting = sorted(range(len(inputs)), key=lambda index: len(inputs[index]))
         while waiting:
-            size = max(1, BATCH_TOKENS[self.device] // len(inputs[waiting[-1]]))
+            size = max(1, BATCH_TOKENS[self.device.type] // len(inputs[waiting[-1]]))
             batch, waiting = waiting[-size:], waiting[:-size]
             padded = self.tokenizer.pad(
-                {"input_ids": [inputs[index] for index in batch]}, padding_side="right", return_tensors="pt"
+                {"input_ids": [list(inputs[index]) for index in batch]}, padding_side="right", return_tensors="pt"
             )
             yield batch, padded.to(self.device)

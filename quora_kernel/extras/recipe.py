@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from quora_kernel.runtime.options import KernelSettings, check_key, flatten_keys, option_values
+from quora_kernel.runtime.options import KernelSettings, check_key, flatten_keys, option, option_values
 
 
 @dataclass(frozen=True)
 class ExtraRecipe(KernelSettings):
     name: ClassVar[str]
+
+    cache: str = option("", "local folder that keeps the encoders' output between runs")
 
     @property
     def competition(self) -> str:

@@ -55,6 +55,7 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
         "encoder": find_model(recipe.encoder, given_input),
         "translator": recipe.translator and find_model(recipe.translator, given_input),
         "outside": [],
+        "cache": "",  # it would hide the encoding from the projection
     }
     return Sample(overrides, len(readers), len(real_test))
 
@@ -70,8 +71,16 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
 
 
-ABOUT = """After the 14th place on the public leaderboard:
-a transformer ranks the frozen vectors of all the cells of a notebook."""
+def attachments(recipe: CellOrder) -> dict[str, list[str]]:
+    return {
+        "model": [name for name in (recipe.encoder, recipe.translator) if name],
+        "dataset": [f"the notebooks in {folder}" for folder in recipe.outside],
+    }
+
+
+ABOUT = """\
+After the 14th place on the public leaderboard: a transformer reads the frozen vectors of all of a notebook's cells,
+and gives each cell its rank."""
 COMPETITION = Competition(
     title="Google AI4Code",
     slug="AI4Code",
@@ -82,6 +91,7 @@ COMPETITION = Competition(
     lay_out_sample=lay_out_sample,
     score=score_submission,
     project=project,
+    attachments=attachments,
     about=lambda recipe: ABOUT,
     method_modules=lambda recipe: {
         "quora_kernel.extras.cell_order.network": "The network",

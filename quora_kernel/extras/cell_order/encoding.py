@@ -1,29 +1,24 @@
 """From notebooks to the tensors that the transformer reads."""
 
-import time
-from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Self
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from quora_kernel.extras.cell_order.cleaning import Cleaner, both_ends
-from quora_kernel.extras.cell_order.likeness import cell_likeness
 from quora_kernel.extras.cell_order.notebooks import Notebook
-from quora_kernel.extras.cell_order.outline import cell_features, cell_targets
+from quora_kernel.extras.cell_order.preparation import PreparedCells, prepared_ahead, shared_words
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.cell_order.translation import Translator
-from quora_kernel.extras.encoders import Encoder
+from quora_kernel.extras.encoders import Encoder, EncodingCache
+from quora_kernel.extras.pace import runs_in_time
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.inputs import find_model
+from quora_kernel.runtime.workers import Worker
 
 CELLS_AT_ONCE = {"cpu": 768, "cuda": 8192}  # enough to sort into batches with little padding
 FIRST_CELLS = 64  # they show the pace
-CAUTION_ON_PACE = 2  # cells vary in length, and what is left over is planned again
 
 
 @dataclass(frozen=True)
@@ -32,59 +27,65 @@ class Cells:
 
     vectors: Tensor
     features: Tensor
-    likeness: Tensor  # (cells, cells)
-    targets: Tensor  # they mean nothing if the order is not known
+    likeness: Tensor | None  # (cells, cells): attention starts from this, and so need not learn it
+    targets: Tensor | None  # if the order is known
 
     def __len__(self) -> int:
         return len(self.vectors)
 
 
-@dataclass
+def shared_meaning(vectors: Tensor, code_cells: int) -> Tensor:
+    """Code and markdown each lose their mean, which holds the notebook's subject and says nothing of place."""
+    kinds = vectors.float().tensor_split([code_cells])
+    centred = torch.cat([kind - kind.sum(0) / (len(kind) + 0.5) for kind in kinds])  # the half spares a lone cell
+    unit = nn.functional.normalize(centred)
+    return unit @ unit.T
+
+
+def gather_cells(notebook: Notebook, prepared: PreparedCells, vectors: Tensor) -> Cells:
+    likeness = None
+    if prepared.shared_words is not None:
+        likeness = (torch.from_numpy(prepared.shared_words) + shared_meaning(vectors, len(notebook.code))).half()
+    targets = None if prepared.targets is None else torch.from_numpy(prepared.targets)
+    return Cells(vectors, torch.from_numpy(prepared.features), likeness, targets)
+
+
 class CellEncoder:
-    encoder: Encoder
-    translator: Translator | None
-    recipe: CellOrder
-    cleaner: Cleaner = field(default_factory=Cleaner)
-    translated: int = 0  # notebooks, so far
+    def __init__(self, recipe: CellOrder, device: str, dtype: torch.dtype, workers: Sequence[Worker] = ()) -> None:
+        self.recipe, self.workers = recipe, workers
+        self.encoder = Encoder(recipe.encoder, device, dtype, recipe.input)
+        self.translator = Translator(recipe.translator, device, dtype, recipe.input) if recipe.translator else None
+        self.translated = 0  # notebooks, so far
 
-    @classmethod
-    def open(cls, recipe: CellOrder, device: str, dtype: torch.dtype) -> Self:
-        encoder = Encoder(find_model(recipe.encoder, recipe.input), device, dtype)
-        if not recipe.translator:
-            return cls(encoder, None, recipe)
-        return cls(encoder, Translator(find_model(recipe.translator, recipe.input), device, dtype), recipe)
+    @cached_property
+    def cache(self) -> EncodingCache:
+        return EncodingCache(self.recipe.cache, self.encoder, self.recipe.max_tokens)
 
-    def clean(self, notebook: Notebook) -> tuple[list[str], np.ndarray]:
-        """Each cell's text and features."""
-        markdown = [self.cleaner.prose(source) for source in notebook.markdown.values()]
-        texts = [*map(self.cleaner.repaired, notebook.code.values()), *(cell.text for cell in markdown)]
-        texts = [both_ends(text, self.recipe.words) for text in texts]
-        if self.translator and self.translator.is_needed(prose := texts[len(notebook.code) :]):
-            texts[len(notebook.code) :] = self.translator.translate(prose)
-            self.translated += 1
-        return texts, cell_features(len(notebook.code), markdown)
+    def in_english(self, notebook: Notebook, prepared: PreparedCells) -> PreparedCells:
+        code, prose = prepared.texts[: len(notebook.code)], prepared.texts[len(notebook.code) :]
+        if not (self.translator and self.translator.is_needed(prose)):
+            return prepared
+        self.translated += 1
+        texts = code + self.translator.translate(prose)
+        return prepared._replace(texts=texts, shared_words=shared_words(texts) if self.recipe.likeness else None)
 
-    def encode_together(self, notebooks: Sequence[Notebook]) -> list[Cells]:
-        texts, features = zip(*map(self.clean, notebooks), strict=True)
-        vectors = self.encoder.sentence_vectors([text for own in texts for text in own], self.recipe.max_tokens)
-        return list(map(gather_cells, notebooks, texts, vectors.split(list(map(len, texts))), features))
+    def vectors_of(self, notebooks: Sequence[tuple[str, ...]]) -> list[Tensor]:
+        """From each notebook's texts. Those that the cache lacks are encoded together."""
+        found = {texts: vectors for texts in notebooks if (vectors := self.cache.get(texts)) is not None}
+        if missing := [texts for texts in notebooks if texts not in found]:
+            encoded = self.encoder.sentence_vectors([text for own in missing for text in own], self.recipe.max_tokens)
+            for texts, vectors in zip(missing, encoded.split(list(map(len, missing))), strict=True):
+                found[texts] = vectors
+                self.cache.put(texts, vectors)
+        return [found[texts] for texts in notebooks]
 
     def encode(self, notebooks: Sequence[Notebook], clock: Clock, until: float) -> Iterator[list[Cells]]:
         """Some at a time, in their order: the first, and as many more as their pace allows before `until`."""
-        before = [0, *accumulate(len(one.cell_ids()) for one in notebooks)]  # the cells before each notebook
-        start, room, began = 0, float(FIRST_CELLS), time.monotonic()
+        ahead = prepared_ahead(notebooks, self.recipe.words, self.recipe.likeness, self.workers)
+        sizes = [len(one.cell_ids()) for one in notebooks]
         with clock.progress("encoding", len(notebooks)) as show:
-            while start < len(notebooks) and (not start or before[start + 1] - before[start] <= room):
-                most = before[start] + min(room, CELLS_AT_ONCE[self.encoder.device])
-                end = max(start + 1, bisect(before, most) - 1)
-                yield self.encode_together(notebooks[start:end])
-                start, now = end, time.monotonic()
-                room = (until - now) * max(FIRST_CELLS, before[end]) / max(now - began, 1e-3) / CAUTION_ON_PACE
-                show(end)
-
-
-def gather_cells(notebook: Notebook, texts: Sequence[str], vectors: Tensor, features: np.ndarray) -> Cells:
-    position = {cell: place for place, cell in enumerate(notebook.order)}
-    targets = cell_targets(features, np.array([position.get(cell, 0) for cell in notebook.cell_ids()]))
-    likeness = cell_likeness(texts, vectors, len(notebook.code))
-    return Cells(vectors, torch.from_numpy(features), likeness, torch.from_numpy(targets))
+            for part in runs_in_time(sizes, FIRST_CELLS, CELLS_AT_ONCE[self.encoder.device.type], until):
+                some = notebooks[part]
+                prepared = list(map(self.in_english, some, islice(ahead, len(some))))
+                yield list(map(gather_cells, some, prepared, self.vectors_of([tuple(one.texts) for one in prepared])))
+                show(part.stop)

@@ -1,6 +1,5 @@
-"""Training the ranker within the time left, and predicting with it."""
+"""Training the ranker within the time left, and ordering cells with it."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,7 +8,9 @@ from torch import Tensor, nn
 
 from quora_kernel.extras.cell_order.encoding import Cells
 from quora_kernel.extras.cell_order.network import CellPack, CellRanker
+from quora_kernel.extras.cell_order.notebooks import Notebook
 from quora_kernel.extras.cell_order.settings import CellOrder
+from quora_kernel.extras.pace import Pace
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 
@@ -48,26 +49,26 @@ def fit_ranker(ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, 
     """Returns the steps taken. The schedule follows the clock where that is ahead, so a short run still anneals."""
     device, steps = next(ranker.parameters()).device, recipe.steps(len(notebooks))
     optimizer = torch.optim.AdamW(ranker.parameters(), weight_decay=0.1, fused=True)
-    batches, began = notebook_batches(notebooks, recipe.batch_size), time.monotonic()
-    most_kept_back, step, cells_seen = clock.left() / 4, 0, 0
+    batches, pace = notebook_batches(notebooks, recipe.batch_size), Pace()
+    most_kept_back, step = clock.left() / 4, 0
     ranker.train()
     with clock.progress("training", steps * recipe.batch_size) as show:
         while step < steps:
-            spent = time.monotonic() - began
             # At training's pace, which leaves time to spare. The cap is for the first steps, which may be very slow.
-            predicting = min(spent * test_cells / max(1, cells_seen), most_kept_back)
+            predicting = min(pace.seconds_for(test_cells), most_kept_back)
             if (left := clock.left() - predicting) <= 0 < step:
                 break
-            done = max((step + 0.5) / steps, spent / (spent + left) if step else 0)
+            done = max((step + 0.5) / steps, pace.spent() / (pace.spent() + left) if step else 0)
             optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
             batch = next(batches)
             optimizer.zero_grad()
             for part in packs(map(len, batch), CELLS_IN_A_PASS[device.type]):
-                pack, targets = CellPack.of(batch[part], device), torch.cat([one.targets for one in batch[part]])
-                (rank_loss(ranker(pack), targets.to(device), pack.owners) / len(batch)).backward()
+                pack = CellPack.of(batch[part], device)
+                targets = torch.cat([one.targets for one in batch[part] if one.targets is not None]).to(device)
+                (rank_loss(ranker(pack), targets, pack.owners) / len(batch)).backward()
             nn.utils.clip_grad_norm_(ranker.parameters(), 1, foreach=True)
             optimizer.step()
-            step, cells_seen = step + 1, cells_seen + sum(map(len, batch))
+            step, pace.done = step + 1, pace.done + sum(map(len, batch))
             show(step * recipe.batch_size)
     return step
 
@@ -80,3 +81,10 @@ def predict_ranks(ranker: CellRanker, notebooks: Sequence[Cells]) -> Iterator[np
         if not ranks.isfinite().all():
             raise KernelError("the predicted ranks are not numbers; try a lower learning_rate, or precision = fp32")
         yield from (own.numpy() for own in ranks.split([len(one) for one in notebooks[part]]))
+
+
+def order_by_rank(notebook: Notebook, ranks: np.ndarray) -> list[str]:
+    """The code cells take their predicted ranks in ascending order, so that they stay in the order given."""
+    code, cells = len(notebook.code), notebook.cell_ids()
+    ranks = np.concatenate([np.sort(ranks[:code]), ranks[code:]])
+    return [cells[index] for index in np.argsort(ranks, kind="stable")]

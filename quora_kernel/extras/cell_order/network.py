@@ -20,15 +20,16 @@ LIKENESS_SCALE = 10  # in the attention scores of the head that starts with the 
 class CellPack:
     vectors: Tensor  # (cells, encoder's width)
     features: Tensor
-    likeness: Tensor  # (cells, cells)
+    likeness: Tensor  # (cells, cells), or a single 0 if it is off
     owners: Tensor  # (cells,): the number of each one's notebook
 
     @classmethod
     def of(cls, notebooks: Sequence[Cells], device: torch.device) -> Self:
+        likeness = [one.likeness for one in notebooks if one.likeness is not None] or [torch.zeros(1, 1)]
         return cls(
             torch.cat([one.vectors for one in notebooks]).to(device).float(),
             torch.cat([one.features for one in notebooks]).to(device),
-            torch.block_diag(*(one.likeness for one in notebooks)).to(device).float(),
+            torch.block_diag(*likeness).to(device).float(),
             torch.repeat_interleave(torch.tensor([len(one) for one in notebooks])).to(device),
         )
 
@@ -58,7 +59,6 @@ class CellBlock(nn.Module):
 class CellRanker(nn.Module):
     def __init__(self, encoder_width: int, recipe: CellOrder, dtype: torch.dtype) -> None:
         super().__init__()
-        self.likeness_scale = LIKENESS_SCALE * recipe.likeness
         self.read_vectors = nn.Sequential(WideDropout(recipe.dropout), Dense(encoder_width, recipe.width))
         self.read_features = nn.Linear(len(CELL_FEATURES), recipe.width)
         self.blocks = nn.ModuleList(CellBlock(recipe, dtype) for _ in range(recipe.layers))
@@ -67,7 +67,7 @@ class CellRanker(nn.Module):
     def forward(self, pack: CellPack) -> Tensor:
         """(cells, RANKS), each from 0 to 1."""
         apart = torch.where(pack.owners[:, None] == pack.owners, 0, -torch.inf)
-        likeness = self.likeness_scale * pack.likeness
+        likeness = LIKENESS_SCALE * pack.likeness
         states = self.read_vectors(pack.vectors) + self.read_features(pack.features)
         for block in self.blocks:
             states = block(states, likeness, apart)

@@ -8,32 +8,32 @@ from typing import Any
 
 import torch
 
+from quora_kernel.extras.cell_order.cleaning import Cleaner
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
-from quora_kernel.extras.cell_order.fitting import fit_ranker, predict_ranks
+from quora_kernel.extras.cell_order.fitting import fit_ranker, order_by_rank, predict_ranks
 from quora_kernel.extras.cell_order.network import CellRanker
 from quora_kernel.extras.cell_order.notebooks import Notebook, find_notebooks, read_notebook, write_orders
-from quora_kernel.extras.cell_order.ordering import order_by_rank
 from quora_kernel.extras.cell_order.settings import CellOrder
+from quora_kernel.extras.pace import Pace, while_time_allows
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.devices import product_dtype
+from quora_kernel.runtime.devices import allowed_cores, product_dtype
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.run import Run, start_run
+from quora_kernel.runtime.workers import start_workers
 
 # The most that the training notebooks may take of the time that is left.
 READING_SHARE, ENCODING_SHARE = 0.2, 0.7
 MOST_TRAINING_CELLS = 1500  # in a notebook; training's memory grows with the square
-PACE_KNOWN_AFTER = 60  # seconds
+FEWEST_FOR_WORKERS = 200  # notebooks; fewer are cleaned in the time that a worker takes to start
+MOST_WORKERS = {"cpu": 1, "cuda": 4}  # on a CPU the encoder is far slower than cleaning, and needs the cores
 
 
 def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run) -> list[Notebook]:
     """In a random order, so that any first part is a fair sample."""
     until = time.monotonic() + READING_SHARE * run.clock.left()
-    notebooks: list[Notebook] = []
-    for read in random.Random(seed).sample(readers, len(readers)):
-        if notebooks and time.monotonic() > until:
-            run.gave_up.append(f"{len(notebooks):,} of {len(readers):,} notebooks read, to keep to the budget")
-            break
-        notebooks.append(read())
+    notebooks = [read() for read in while_time_allows(random.Random(seed).sample(readers, len(readers)), until)]
+    if len(notebooks) < len(readers):
+        run.give_up(f"{len(notebooks):,} of {len(readers):,} notebooks read, to keep to the budget")
     fitting = [one for one in notebooks if 1 < len(one.order) <= MOST_TRAINING_CELLS]
     limits = f"2 to {MOST_TRAINING_CELLS:,} cells"
     if not fitting:
@@ -45,17 +45,16 @@ def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run
 
 def encode_test(notebooks: Sequence[Notebook], encoder: CellEncoder, clock: Clock) -> list[Cells]:
     """All of them are needed, so a run that can't encode them ends as soon as that is clear."""
-    began, encoded, done, total = time.monotonic(), [], 0, sum(len(one.cell_ids()) for one in notebooks)
+    pace, encoded, total = Pace(), [], sum(len(one.cell_ids()) for one in notebooks)
     for some in encoder.encode(notebooks, clock, clock.deadline):
         encoded += some
-        spent, done = time.monotonic() - began, done + sum(map(len, some))
-        needed = spent * total / max(1, done)
-        if spent > PACE_KNOWN_AFTER and needed - spent > clock.left():
+        pace.done += sum(map(len, some))
+        if pace.is_hopeless(total - pace.done, clock.deadline):
             break
     if len(encoded) < len(notebooks):
         raise KernelError(
-            f"budget_seconds = {clock.budget_seconds:g} is too short: "
-            f"encoding the test notebooks alone takes about {needed:,.0f} s on {encoder.encoder.device}"
+            f"budget_seconds = {clock.budget_seconds:g} is too short: encoding the test notebooks alone "
+            f"takes about {pace.seconds_for(total):,.0f} s on {encoder.encoder.device}"
         )
     return encoded
 
@@ -64,46 +63,53 @@ def encode_training(notebooks: Sequence[Notebook], encoder: CellEncoder, run: Ru
     until = time.monotonic() + ENCODING_SHARE * run.clock.left()
     encoded = [cells for some in encoder.encode(notebooks, run.clock, until) for cells in some]
     if len(encoded) < len(notebooks):
-        run.gave_up.append(f"{len(encoded):,} of {len(notebooks):,} notebooks trained on, to keep to the budget")
+        run.give_up(f"{len(encoded):,} of {len(notebooks):,} notebooks trained on, to keep to the budget")
     return encoded
+
+
+def train_ranker(train: Sequence[Cells], test: Sequence[Cells], recipe: CellOrder, run: Run) -> tuple[CellRanker, int]:
+    """The ranker, and the steps that it took."""
+    torch.manual_seed(recipe.seed)
+    device = run.devices[0]
+    dtype = product_dtype(recipe, device) if device == "cpu" else torch.float32  # fp16 gradients would need scaling
+    ranker = CellRanker(train[0].vectors.shape[1], recipe, dtype).to(device)
+    steps = fit_ranker(ranker, train, sum(map(len, test)), recipe, run.clock)
+    if steps < (planned := recipe.steps(len(train))):
+        run.give_up(f"{steps:,} of {planned:,} steps taken, to keep to the budget")
+    return ranker, steps
 
 
 def run_cell_order(recipe: CellOrder, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
     with start_run(recipe, started, "transformers", "beautifulsoup4", "markdown-it-py", "ftfy") as run:
-        clock = run.clock
-        with ExitStack() as weights:
+        clock, device = run.clock, run.devices[0]
+        with ExitStack() as while_encoding:
             with clock.stage("load"):
                 readers, test_files = find_notebooks(recipe.input, recipe.outside)
-                cell_encoder = CellEncoder.open(recipe, run.devices[0], product_dtype(recipe, run.devices[0]))
-                encoder = cell_encoder.encoder
-                weights.enter_context(encoder.loaded(encoder.config.num_hidden_layers))
-                if not cell_encoder.cleaner.fix_encoding:
+                if not Cleaner().fix_encoding:
                     clock.log("ftfy is not installed, so text in a broken encoding stays as it is")
+                spare_cores = allowed_cores() - 1 if len(readers) + len(test_files) >= FEWEST_FOR_WORKERS else 0
+                count = min(spare_cores, MOST_WORKERS[torch.device(device).type])
+                workers = while_encoding.enter_context(start_workers(count))
+                encoder = CellEncoder(recipe, device, product_dtype(recipe, device), workers)
+                while_encoding.enter_context(encoder.encoder.loaded())
             with clock.stage("read"):
                 test, train = list(map(read_notebook, test_files)), read_training(readers, recipe.seed, run)
             with clock.stage("encode"):
-                test_cells = encode_test(test, cell_encoder, clock)
-                train_cells = encode_training(train, cell_encoder, run)
-
+                test_cells, train_cells = encode_test(test, encoder, clock), encode_training(train, encoder, run)
         with clock.stage("train"):
-            torch.manual_seed(recipe.seed)
-            dtype = (
-                product_dtype(recipe, run.devices[0]) if run.devices[0] == "cpu" else torch.float32
-            )  # fp16 gradients would need scaling
-            ranker = CellRanker(encoder.config.hidden_size, recipe, dtype).to(run.devices[0])
-            steps = fit_ranker(ranker, train_cells, sum(map(len, test_cells)), recipe, clock)
-            if steps < (planned := recipe.steps(len(train_cells))):
-                run.gave_up.append(f"{steps:,} of {planned:,} steps taken, to keep to the budget")
-        began = time.monotonic()
+            ranker, steps = train_ranker(train_cells, test_cells, recipe, run)
+
+        began = time.monotonic()  # not a stage, since those refuse to start after the deadline
         ranks = predict_ranks(ranker, test_cells)
-        write_orders(
-            run.folder / "submission.csv",
-            {one.id: order_by_rank(one, own) for one, own in zip(test, ranks, strict=True)},
-        )
+        orders = {one.id: order_by_rank(one, own) for one, own in zip(test, ranks, strict=True)}
+        write_orders(run.folder / "submission.csv", orders)
         clock.charge("predict", time.monotonic() - began)
-        facts = {"train_rows": len(train_cells), "test_rows": len(test), "steps": steps}
-        clock.log("; ".join([f"wrote {run.folder / 'submission.csv'}", *run.gave_up]))
-        return run.write_record(
-            {"hardware": run.hardware(torch.get_num_threads())} | facts | {"translated": cell_encoder.translated}
-        )
+        clock.log(f"wrote {run.folder / 'submission.csv'}")
+        facts = {
+            "train_rows": len(train_cells),
+            "test_rows": len(test),
+            "steps": steps,
+            "translated": encoder.translated,
+        }
+        return run.write_record({**facts, "workers": count, "hardware": run.hardware(torch.get_num_threads())})

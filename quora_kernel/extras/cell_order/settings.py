@@ -12,6 +12,7 @@ from quora_kernel.runtime.options import option
 class CellOrder(ExtraRecipe):
     name: ClassVar[str] = "cell-order"
 
+    budget_seconds: float = option(9 * 3600.0, "the script ends within this time of its start", low=0.01)
     encoder: str = option("sentence-transformers/all-mpnet-base-v2", "a sentence encoder: a folder or a name")
     translator: str = option("", "a MarianMT model into English, such as Helsinki-NLP/opus-mt-mul-en; empty for none")
     outside: tuple[str, ...] = option((), "more folders to train on, each with train/ and train_orders.csv", str)

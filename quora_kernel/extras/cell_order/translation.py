@@ -22,7 +22,7 @@ LONGEST_SENTENCE = 128  # tokens
 class Translator(Pretrained):
     role = "translator"
 
-    def __init__(self, place: str, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, name: str, device: str, dtype: torch.dtype, given_input: str = "") -> None:
         try:
             from py3langid import classify
         except ImportError:
@@ -31,11 +31,11 @@ class Translator(Pretrained):
         self.classify = classify
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
-            super().__init__(place, device, dtype)
+            super().__init__(name, device, dtype, given_input)
         if self.config.model_type != "marian":
-            raise KernelError(f"the translator {place} is a {self.config.model_type} model, and must be MarianMT")
+            raise KernelError(f"the translator {name} is a {self.config.model_type} model, and must be MarianMT")
         if self.tokenizer.target_lang not in (None, "en", "eng"):
-            raise KernelError(f"the translator {place} writes {self.tokenizer.target_lang}, and must write English")
+            raise KernelError(f"the translator {name} writes {self.tokenizer.target_lang}, and must write English")
         self.load_weights(self.library.MarianMTModel)
 
     def is_needed(self, markdown: Sequence[str]) -> bool:

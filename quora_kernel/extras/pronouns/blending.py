@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
+from sklearn.metrics import log_loss
 
-HEAD_WEIGHTS = (0.9, 0.1)  # the published blend of the two models, from which tuning starts
+HEAD_WEIGHTS = (0.9, 0.1, 1.0)  # tuning starts from the published blend, and as much again for the attention model
 FLOORS = np.arange(1, 21) / 1000
 
 
-def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The competition's score: rows are scaled to sum to 1, and kept from 0."""
-    right = probabilities[np.arange(len(labels)), labels] / probabilities.sum(1)
-    return float(-np.log(right.clip(1e-15, 1 - 1e-15)).mean())
+def pronoun_log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The competition's score, which first scales each row to sum to 1 and keeps it from 0."""
+    scaled = (probabilities / probabilities.sum(1, keepdims=True)).clip(1e-15)
+    return float(log_loss(labels, scaled, labels=[0, 1, 2]))
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def tune_blend(labels: np.ndarray, predictions: np.ndarray) -> Blend:
         return Blend(*(softmax(part).tolist() for part in np.split(logits, [encoders, encoders + models])))
 
     def loss(blend: Blend) -> float:
-        return log_loss(labels, blend.apply(predictions))
+        return pronoun_log_loss(labels, blend.apply(predictions))
 
-    start = np.concatenate([np.zeros(encoders), np.log(HEAD_WEIGHTS), np.zeros(versions)])
+    start = np.concatenate([np.zeros(encoders), np.log(HEAD_WEIGHTS[:models]), np.zeros(versions)])
     tuned = blend_of(minimize(lambda logits: loss(blend_of(logits)), start, method="L-BFGS-B").x)
     return min((replace(tuned, floor=floor) for floor in FLOORS.tolist()), key=loss)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from quora_kernel.extras.pronouns.blending import log_loss
+from quora_kernel.extras.pronouns.blending import pronoun_log_loss
 from quora_kernel.extras.pronouns.passages import (
     CLASSES,
     LABEL_COLUMNS,
     PASSAGE_COLUMNS,
+    TRAINING_FILES,
     Passage,
     read_gap,
     read_passages,
@@ -39,15 +40,16 @@ def write_passages(path: Path, passages: Sequence[Passage], labelled: bool) -> N
 
 
 def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
-    labelled, real_test = read_gap(given_input)
+    recipe = Pronouns().changed(settings)
+    labelled, real_test = read_gap(given_input, recipe.corrections)
     train, scored = draw_sample(labelled, rows)
     write_passages(folder / "gap-sample.tsv", train, labelled=True)
     write_passages(folder / "test_stage_1.tsv", scored, labelled=False)
     write_passages(solution, scored, labelled=True)
-    # The sample is scored on the published labels, and may hold none of the corrected rows.
     overrides = {
-        "encoders": [find_model(name, given_input) for name in Pronouns().changed(settings).encoders],
-        "corrections": "",
+        "encoders": [find_model(name, given_input) for name in recipe.encoders],
+        "corrections": [],  # the sample's labels are already corrected
+        "cache": "",  # it would hide the encoding from the projection
     }
     return Sample(overrides, len(labelled), len(real_test))
 
@@ -61,19 +63,25 @@ def score_submission(submission: Path, solution: Path) -> dict[str, float]:
         raise KernelError(f"{submission}, line {rows[probabilities.any(1).argmin()][0]}: every probability is 0")
     labels, feminine = np.array([one.label for one in passages]), np.array([one.feminine() for one in passages])
     groups = {"log_loss": feminine | ~feminine, "feminine": feminine, "masculine": ~feminine}
-    return {name: log_loss(labels[group], probabilities[group]) for name, group in groups.items() if group.any()}
+    return {
+        name: pronoun_log_loss(labels[group], probabilities[group]) for name, group in groups.items() if group.any()
+    }
 
 
 def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
-    growth = {
-        "encode": (train_rows + test_rows) / (record["train_rows"] + record["test_rows"]),
-        "train": train_rows / record["train_rows"],
-    }
+    rows = (train_rows + test_rows) / (record["train_rows"] + record["test_rows"])
+    growth = {"features": rows, "align": rows, "encode": rows, "train": train_rows / record["train_rows"]}
     return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
 
 
-ABOUT = """After the 7th place, by Bo Liu (arXiv 1905.01780):
-small networks on frozen BERT vectors. Published log loss: 0.293."""
+def attachments(recipe: Pronouns) -> dict[str, list[str]]:
+    corrections = "".join(f" and {Path(name).name}" for name in recipe.corrections if name)
+    return {"dataset": [f"GAP's {TRAINING_FILES}{corrections}"], "model": list(recipe.encoders)}
+
+
+ABOUT = """\
+After the 7th place, by Bo Liu (arXiv 1905.01780), whose log loss on GAP's development file was 0.293: small networks
+on frozen BERT vectors, averaged over other names for A and B. The network that reads BERT's attention is ours."""
 COMPETITION = Competition(
     title="Gendered Pronoun Resolution",
     slug="gendered-pronoun-resolution",
@@ -84,6 +92,7 @@ COMPETITION = Competition(
     lay_out_sample=lay_out_sample,
     score=score_submission,
     project=project,
+    attachments=attachments,
     about=lambda recipe: ABOUT,
     method_modules=lambda recipe: {
         "quora_kernel.extras.pronouns.heads": "The networks",

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from sklearn.model_selection import KFold
 from torch import Tensor, nn
 
-from quora_kernel.extras.pronouns.heads import HEADS
+from quora_kernel.extras.pace import while_time_allows
 from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.runtime.clock import Clock
 
@@ -19,13 +21,15 @@ SCORED_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Examples:
-    vectors: Tensor  # of each distinct version of each row
-    versions: Tensor  # (rows, versions): places in `vectors`
+    """What one model reads."""
+
+    encoded: Tensor  # of each distinct version of each row
+    versions: Tensor  # (rows, versions): places in `encoded`
     features: Tensor  # (rows, candidates, features)
     labels: Tensor  # of the training rows, which come first
 
     def logits(self, head: nn.Module, rows: Tensor, version: Tensor | int) -> Tensor:
-        logits: Tensor = head(self.vectors.index_select(0, self.versions[rows, version]), self.features[rows])
+        logits: Tensor = head(self.encoded.index_select(0, self.versions[rows, version]), self.features[rows])
         return logits
 
     @torch.no_grad()
@@ -42,7 +46,7 @@ class Examples:
 def fit_head(
     kind: type[nn.Module], examples: Examples, train: Tensor, valid: Tensor, recipe: Pronouns, clock: Clock
 ) -> nn.Module:
-    head = kind(examples.vectors, examples.features).to(train.device)
+    head = kind(examples.encoded, examples.features).to(train.device)
     optimizer = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.1, fused=True)
     versions = examples.versions.shape[1]
     best, least, best_epoch = head, math.inf, 0
@@ -67,18 +71,34 @@ def split_rows(rows: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarra
 
 
 def fit_outer_fold(
-    examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns, clock: Clock
+    kind: type[nn.Module], examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns, clock: Clock
 ) -> np.ndarray:
-    """(heads, versions, wanted rows, classes): the mean over the inner folds of `rows`."""
+    """(versions, wanted rows, classes): the mean over the inner folds of `rows`."""
 
     def on_device(numbers: np.ndarray) -> Tensor:
         return torch.from_numpy(numbers).to(examples.labels.device)
 
-    predictions: list[list[np.ndarray]] = []
+    predictions: list[np.ndarray] = []
     for train, valid in split_rows(rows, recipe.inner_folds):
-        heads = [fit_head(kind, examples, on_device(train), on_device(valid), recipe, clock) for kind in HEADS]
-        if clock.left() < 0 and predictions:  # these were cut short
+        head = fit_head(kind, examples, on_device(train), on_device(valid), recipe, clock)
+        if clock.left() < 0 and predictions:  # this one was cut short
             break
-        predictions.append([examples.predict(head, on_device(wanted)) for head in heads])
+        predictions.append(examples.predict(head, on_device(wanted)))
     mean: np.ndarray = np.mean(predictions, 0)
     return mean
+
+
+def fit_folds(
+    models: Mapping[type[nn.Module], Examples], training_rows: int, recipe: Pronouns, clock: Clock
+) -> Iterator[np.ndarray]:
+    """After each outer fold, (models, versions, rows, classes): out of fold, or NaN so far; then the test rows."""
+    rows, versions = next(iter(models.values())).versions.shape
+    total, counts = np.zeros((len(models), versions, rows, 3)), np.zeros(rows)
+    folds = split_rows(np.arange(training_rows), recipe.outer_folds)
+    for fold, (rest, held) in enumerate(while_time_allows(folds, clock.deadline)):
+        began, wanted = time.monotonic(), np.concatenate([held, np.arange(training_rows, rows)])
+        torch.manual_seed(recipe.seed + fold)
+        total[:, :, wanted] += [fit_outer_fold(*model, rest, wanted, recipe, clock) for model in models.items()]
+        counts[wanted] += 1
+        clock.charge("train", time.monotonic() - began)
+        yield total / np.where(counts, counts, np.nan)[:, None]

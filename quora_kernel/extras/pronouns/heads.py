@@ -1,4 +1,4 @@
-"""The two models. Each takes mention vectors and candidate features, and gives logits for A, B and NEITHER."""
+"""The models. Each takes the encoder's output and the names' features, and gives logits for A, B and NEITHER."""
 
 import torch
 from torch import Tensor, nn
@@ -41,4 +41,17 @@ class MentionMlp(nn.Module):
         return logits
 
 
-HEADS = (SpanPairScorer, MentionMlp)
+class AttentionScorer(nn.Module):
+    """Scores each name by the attention between it and the pronoun: some of BERT's heads follow coreference."""
+
+    def __init__(self, shares: Tensor, features: Tensor) -> None:
+        super().__init__()
+        width = shares.shape[-1] + features.shape[-1]
+        self.score = nn.Sequential(
+            nn.BatchNorm1d(width, affine=False), nn.Dropout(0.5), nn.Linear(width, HEAD_WIDTH),
+            nn.ReLU(), nn.Dropout(0.3), nn.Linear(HEAD_WIDTH, 1),
+        )  # fmt: skip
+
+    def forward(self, shares: Tensor, features: Tensor) -> Tensor:
+        names = torch.cat([shares.float().sqrt(), features], 2).flatten(0, 1)  # most shares are near 0
+        return nn.functional.pad(self.score(names).view(-1, 2), (0, 1))

@@ -1,16 +1,24 @@
-"""From passages to the frozen vectors of their three mentions."""
+"""From passages to what a frozen encoder makes of their three mentions."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from quora_kernel.extras.encoders import Encoder
+from quora_kernel.extras.encoders import Encoder, EncodingCache
 from quora_kernel.extras.pronouns.linguistics import sentence_starts
 from quora_kernel.extras.pronouns.passages import Passage, Span
+from quora_kernel.extras.pronouns.settings import Pronouns
 from quora_kernel.runtime.errors import KernelError
+
+
+class Aligned(NamedTuple):
+    ids: tuple[int, ...]  # the encoder's input
+    spans: tuple[Span, ...]  # each mention's pieces in it
 
 
 def pieces_to_keep(passage: Passage, offsets: np.ndarray, covered: list[np.ndarray], room: int) -> np.ndarray:
@@ -26,16 +34,17 @@ def pieces_to_keep(passage: Passage, offsets: np.ndarray, covered: list[np.ndarr
     return kept
 
 
-def align(passage: Passage, tokenizer: Any, max_tokens: int) -> tuple[list[int], list[Span]]:
-    """The encoder's input, and each mention's pieces in it. Offsets decide, so no character can throw a count."""
+def align(passage: Passage, tokenizer: Any, max_tokens: int) -> Aligned:
+    """Offsets decide which pieces are a mention's, so no character can throw a count."""
     encoded = tokenizer(passage.text, add_special_tokens=False, return_offsets_mapping=True)
     offsets = np.array(encoded["offset_mapping"]).reshape(-1, 2)
     covered = [np.flatnonzero((offsets[:, 0] < end) & (offsets[:, 1] > start)) for start, end in passage.spans]
     if not all(map(len, covered)):
         raise KernelError(f"{passage.id}: the encoder sees nothing of one of {passage.mentions()}")
     kept = pieces_to_keep(passage, offsets, covered, max_tokens - 2)
-    ids = [tokenizer.cls_token_id, *np.array(encoded["input_ids"])[kept].tolist(), tokenizer.sep_token_id]
-    return ids, [(int(kept.searchsorted(own[0])) + 1, int(kept.searchsorted(own[-1])) + 2) for own in covered]
+    ids = (tokenizer.cls_token_id, *np.array(encoded["input_ids"])[kept].tolist(), tokenizer.sep_token_id)
+    spans = tuple((int(kept.searchsorted(own[0])) + 1, int(kept.searchsorted(own[-1])) + 2) for own in covered)
+    return Aligned(ids, spans)
 
 
 def layer_numbers(layers: Sequence[int], encoder: Encoder) -> list[int]:
@@ -46,24 +55,68 @@ def layer_numbers(layers: Sequence[int], encoder: Encoder) -> list[int]:
     return numbers
 
 
-def mention_vectors(
-    passages: Sequence[Passage],
-    encoder: Encoder,
-    layers: Sequence[int],
-    max_tokens: int,
-    on_passage: Callable[[], None],
-) -> Tensor:
-    """(passages, mentions, 3 + layers, width).
+def pool_mentions(states: Sequence[Tensor], attentions: Sequence[Tensor], spans: Tensor) -> Tensor:
+    """A row for each text, laid out as `MentionReader.vectors_and_attention` says. `spans` is (rows, mentions, 2)."""
+    places, (start, end) = torch.arange(states[0].shape[1], device=spans.device), spans.split(1, 2)
+    inside = ((start <= places) & (places < end)).float()  # (rows, mentions, tokens)
+    mean = inside / inside.sum(2, keepdim=True)
+    parts = torch.stack([places == start, places == end - 1, (start < places) & (places < end - 1)], 2).float()
+    pieces = nn.functional.normalize(parts, p=1, dim=3) @ states[0].float()[:, None]
+    vectors = torch.cat([pieces, torch.stack([mean @ layer.float() for layer in states], 2)], 2)
+    # (rows, heads, from, to): the share of its attention that one mention pays to another
+    shares = [torch.einsum("rmt,rhtu,rnu->rhmn", mean, layer.float(), inside) for layer in attentions]
+    both_ways = [way for name in (1, 2) for share in shares for way in (share[..., 0, name], share[..., name, 0])]
+    return torch.cat([vectors.flatten(1), *both_ways], 1).half()
 
-    From `layers[0]`: the first piece, the last, and the mean of those between, or zeros. Then each layer's mean.
-    """
-    limit = min(max_tokens, encoder.config.max_position_embeddings)
-    inputs, spans = zip(*(align(passage, encoder.tokenizer, limit) for passage in passages), strict=True)
-    vectors = torch.empty(len(passages), 3, 3 + len(layers), encoder.config.hidden_size, dtype=torch.float16)
-    for index, states in encoder.states(inputs, layer_numbers(layers, encoder)):
-        for mention, (start, end) in enumerate(spans[index]):
-            pieces = states[:, start:end]
-            between = pieces[:1, 1:-1].sum(1) / max(1, end - start - 2)
-            vectors[index, mention] = torch.cat([pieces[0, [0, -1]], between, pieces.mean(1)])
-        on_passage()
-    return vectors
+
+class MentionReader:
+    """Fills a row for each passage, from the cache or by the encoder."""
+
+    def __init__(self, passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns) -> None:
+        self.encoder, self.layers, self.attention = encoder, layer_numbers(recipe.layers, encoder), recipe.attention
+        limit = min(recipe.max_tokens, encoder.config.max_position_embeddings)
+        self.inputs = [align(passage, encoder.tokenizer, limit) for passage in passages]
+        self.vector_shape = (3, 3 + len(self.layers), encoder.config.hidden_size)
+        shares = 4 * max(self.layers) * encoder.config.num_attention_heads * self.attention
+        self.rows = torch.empty(len(passages), math.prod(self.vector_shape) + shares, dtype=torch.float16)
+        self.cache = EncodingCache(recipe.cache, encoder, pool_mentions, self.layers, self.attention)
+
+    def fill_from_cache(self) -> list[int]:
+        """Returns the numbers of the rows that are still to be encoded."""
+        missing = []
+        for number, given in enumerate(self.inputs):
+            if (row := self.cache.get(given)) is None:
+                missing.append(number)
+            else:
+                self.rows[number] = row
+        return missing
+
+    def loaded(self) -> AbstractContextManager[None]:
+        """The layers above the deepest that is read are not loaded, and so not run."""
+        shown = {"attn_implementation": "eager"} if self.attention else {}  # the fused kind keeps its weights to itself
+        return self.encoder.loaded(num_hidden_layers=max(self.layers), **shown)
+
+    def tokens(self, numbers: Sequence[int]) -> int:
+        return sum(len(self.inputs[number].ids) for number in numbers)
+
+    @torch.no_grad()
+    def encode(self, numbers: Sequence[int]) -> Iterator[list[int]]:
+        """Fills those rows a batch at a time, and yields each batch's numbers."""
+        for places, padded in self.encoder.batches([self.inputs[number].ids for number in numbers]):
+            batch = [numbers[place] for place in places]
+            output = self.encoder.model(**padded, output_hidden_states=True, output_attentions=self.attention)
+            spans = torch.tensor([self.inputs[number].spans for number in batch], device=self.encoder.device)
+            states = [output.hidden_states[layer] for layer in self.layers]
+            self.rows[batch] = pool_mentions(states, output.attentions or (), spans).cpu()
+            for number in batch:
+                self.cache.put(self.inputs[number], self.rows[number])
+            yield batch
+
+    def vectors_and_attention(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """(passages, mentions, 3 + layers, width), and (passages, names, shares).
+
+        The vectors are `layers[0]`'s first piece, its last, and the mean of those between or zeros; then each layer's
+        mean. The shares are each head's attention from the pronoun to the name, and back.
+        """
+        vectors, shares = self.rows.to(device).tensor_split([math.prod(self.vector_shape)], 1)
+        return vectors.unflatten(1, self.vector_shape), shares.unflatten(1, (2, shares.shape[1] // 2))

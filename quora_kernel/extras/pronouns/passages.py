@@ -1,12 +1,21 @@
 """GAP's rows: a text, a pronoun, and two names that it may refer to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.inputs import find_input
-from quora_kernel.runtime.tables import parse_label, parse_number, read_by_key, read_rows
+from quora_kernel.runtime.inputs import find_input, input_folders
+from quora_kernel.runtime.tables import (
+    TITLE_LINES,
+    open_table,
+    parse_label,
+    parse_number,
+    plain_name,
+    read_by_key,
+    read_rows,
+)
 
 CLASSES = ("A", "B", "NEITHER")
 MENTIONS = ("pronoun", "a", "b")
@@ -39,6 +48,13 @@ def unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
+def parse_corefs(cells: Sequence[str], path: Path, line: int) -> int:
+    is_a, is_b = (parse_label(unquoted(cell), path, line) for cell in cells)
+    if is_a and is_b:
+        raise KernelError(f"{path}, line {line}: the pronoun can't refer to both A and B")
+    return 0 if is_a else 1 if is_b else 2
+
+
 def parse_passage(cells: Mapping[str, str], path: Path, line: int) -> Passage:
     starts = []
     for column in (f"{mention}-offset" for mention in MENTIONS):
@@ -56,52 +72,85 @@ def parse_passage(cells: Mapping[str, str], path: Path, line: int) -> Passage:
         column, found = f"{MENTIONS[wrong]}-offset", text[starts[wrong] :][: len(words[wrong])]
         raise KernelError(f"{path}, line {line}: {column} {starts[wrong]} points at {found!r}, not at {words[wrong]!r}")
     spans = tuple((start, start + len(word)) for start, word in zip(starts, words, strict=True))
-    passage = Passage(unquoted(cells["id"]), text, spans, unquoted(cells["url"]))
+    passage = Passage(unquoted(cells["id"]).strip(), text, spans, unquoted(cells["url"]))
     if LABEL_COLUMNS[0] not in cells:
         return passage
-    is_a, is_b = (parse_label(unquoted(cells[column]), path, line) for column in LABEL_COLUMNS)
-    if is_a and is_b:
-        raise KernelError(f"{path}, line {line}: the pronoun can't refer to both A and B")
-    return replace(passage, label=0 if is_a else 1 if is_b else 2)
+    return replace(passage, label=parse_corefs([cells[column] for column in LABEL_COLUMNS], path, line))
 
 
-def read_passages(paths: list[Path], labelled: bool) -> list[Passage]:
+def read_passages(paths: Sequence[Path], labelled: bool) -> list[Passage]:
     columns = PASSAGE_COLUMNS + LABEL_COLUMNS * labelled
-    passages: dict[str, Passage] = {}
+    passages: list[Passage] = []
+    places: dict[str, tuple[Path, int]] = {}
     for path in paths:
         before = len(passages)
         for line, cells in read_rows(path, columns, quoted_tabs=False):
-            passage = parse_passage(dict(zip(columns, cells, strict=True)), path, line)
-            if passages.setdefault(passage.id, passage) is not passage:
-                raise KernelError(f"{path}, line {line}: the ID {passage.id!r} is repeated")
+            passages.append(passage := parse_passage(dict(zip(columns, cells, strict=True)), path, line))
+            first_path, first_line = places.setdefault(passage.id, (path, line))
+            if (first_path, first_line) != (path, line):
+                hint = "; if one file corrects the other, name it in the setting `corrections`" * (first_path != path)
+                raise KernelError(
+                    f"the ID {passage.id!r} is both in {first_path}, line {first_line} and in {path}, line {line}{hint}"
+                )
         if len(passages) == before:
             raise KernelError(f"{path}: there are no rows under the header")
-    return list(passages.values())
+    return passages
 
 
-def corrected(passages: list[Passage], path: Path) -> Iterator[Passage]:
-    """With the labels that the table at `path` gives. It may list rows that are not here."""
-    labels = {}
+def correction_rows(path: Path) -> Iterator[tuple[int, str, int]]:
+    """Each row's line, ID and label, from a file in GAP's own format or a table of ID and label."""
+    with open_table(path) as file:
+        in_gap_format = any("a_coref" in plain_name(line) for line in islice(file, TITLE_LINES))
+    if in_gap_format:
+        for line, (key, *corefs) in read_rows(path, ("id", *LABEL_COLUMNS), quoted_tabs=False):
+            yield line, unquoted(key).strip(), parse_corefs(corefs, path, line)
+        return
     for key, (line, (label,)) in read_by_key(path, "id", "label").items():
         if label.strip().upper() not in CLASSES:
             raise KernelError(f"{path}, line {line}: the label {label[:40]!r} is not A, B or NEITHER")
-        labels[key] = CLASSES.index(label.strip().upper())
-    if not any(passage.id in labels for passage in passages):
-        raise KernelError(f"{path}: none of its IDs is that of a training row")
-    return (replace(passage, label=labels.get(passage.id, passage.label)) for passage in passages)
+        yield line, key, CLASSES.index(label.strip().upper())
 
 
-def read_gap(given_input: str) -> tuple[list[Passage], list[Passage]]:
+def corrected(passages: Sequence[Passage], paths: Sequence[Path]) -> list[Passage]:
+    """With the labels that the files give. They may list rows that are not here."""
+    labels: dict[str, int] = {}
+    places: dict[str, str] = {}
+    for path in paths:
+        for line, key, label in correction_rows(path):
+            place = places.setdefault(key, f"{path}, line {line}")
+            if labels.setdefault(key, label) != label:
+                raise KernelError(f"the ID {key!r} has one label in {place} and another in {path}, line {line}")
+    if paths and not any(passage.id in labels for passage in passages):
+        raise KernelError(f"{' and '.join(map(str, paths))}: no ID there is that of a labelled row")
+    return [replace(passage, label=labels.get(passage.id, passage.label)) for passage in passages]
+
+
+def find_corrections(name: str, given_input: str) -> Path:
+    """A path, or the name of a file in the input, whose place on Kaggle is hard to know beforehand."""
+    places = [Path(name).expanduser(), *(folder / name for folder in input_folders(given_input))]
+    for path in filter(Path.is_file, places):
+        return path.resolve()
+    raise KernelError(f"corrections names {name}, but there is no such file, here or in the input")
+
+
+def find_training_files(given_input: str, test_folder: Path, corrections: Sequence[Path]) -> list[Path]:
+    """Those beside the test file, or else all in the input: on Kaggle they are in data sets of their own."""
+    for folders in ([test_folder], input_folders(given_input)):
+        found = [path for folder in folders for path in sorted(folder.glob(TRAINING_FILES))]
+        if paths := [path for path in found if path.resolve() not in corrections]:
+            return paths
+    besides = ", besides the corrections" * bool(found)
+    raise KernelError(f"the input has no {TRAINING_FILES} to train on{besides}; attach a data set with GAP's files")
+
+
+def read_gap(given_input: str, corrections: Sequence[str] = ()) -> tuple[list[Passage], list[Passage]]:
     """The training rows, less any that are to be predicted, and the test rows."""
     folder = find_input(given_input, [TEST_FILES])
     test = read_passages([next(folder / name for name in TEST_FILES if (folder / name).exists())], labelled=False)
-    if not any(folder.glob(TRAINING_FILES)):  # on Kaggle they are a data set of their own
-        folder = find_input(given_input, [[TRAINING_FILES]])
+    fixes = [find_corrections(name, given_input) for name in corrections if name]
+    labelled = corrected(read_passages(find_training_files(given_input, folder, fixes), labelled=True), fixes)
     to_predict = {passage.id for passage in test}
-    training = read_passages(sorted(folder.glob(TRAINING_FILES)), labelled=True)
-    kept = [passage for passage in training if passage.id not in to_predict]
-    if len(kept) < len(training):
-        print(
-            f"{len(training) - len(kept):,} labelled rows are left out of training, as their IDs are to be predicted."
-        )
+    kept = [passage for passage in labelled if passage.id not in to_predict]
+    if left_out := len(labelled) - len(kept):
+        print(f"{left_out:,} labelled rows are left out of training, as their IDs are to be predicted.")
     return kept, test

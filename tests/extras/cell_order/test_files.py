@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 
+import nbformat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -148,6 +149,16 @@ def test_conversion_keeps_each_order_through_old_formats_packing_and_copies(tmp_
         [(False, "## Old"), (True, "x")],
         [(True, "linked")],
     ]
+
+
+def test_a_kind_of_cell_from_a_later_minor_version_is_left_out(tmp_path):
+    cells = [{"id": "a", "cell_type": "markdown", "source": "kept"}, {"id": "b", "cell_type": "drawing"}]
+    content = {"nbformat": 4, "nbformat_minor": 99, "metadata": {}, "cells": [one | {"metadata": {}} for one in cells]}
+    nbformat.validate(nbformat.from_dict(content))
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/later.ipynb").write_text(json.dumps(content))
+    convert_notebooks(tmp_path / "source", tmp_path / "output", test_share=0)
+    assert converted_cells(tmp_path / "output") == [[(False, "kept")]]
 
 
 def test_projects_are_held_out_whole_and_nothing_tells_the_order(tmp_path):

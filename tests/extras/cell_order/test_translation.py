@@ -9,6 +9,7 @@ from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 
 from quora_kernel.extras.cell_order.encoding import CellEncoder
 from quora_kernel.extras.cell_order.notebooks import Notebook
+from quora_kernel.extras.cell_order.preparation import prepare_notebooks, shared_words
 from quora_kernel.extras.cell_order.translation import Translator
 from quora_kernel.runtime.errors import KernelError
 
@@ -51,18 +52,23 @@ def marian(tmp_path_factory):
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 
 
-def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(marian, encoder, recipe, device):
-    cells = CellEncoder(encoder, Translator(marian, device, torch.float32), recipe)
+def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(marian, recipe, device):
+    cells = CellEncoder(recipe.changed({"translator": marian}), device, torch.float32)
+
+    def prepared(notebook):
+        return cells.in_english(notebook, *prepare_notebooks([notebook], recipe.words, likeness=True))
+
     german = Notebook("", {"c": GERMAN[0]}, {"a": f"# {GERMAN[1]}\n{GERMAN[0]} 42", "b": "", "d": GERMAN[1]})
-    texts, features = cells.clean(german)
+    texts, features, likeness, _ = prepared(german)
     assert texts == [GERMAN[0], f"{ENGLISH[1]} {ENGLISH[0]} 42", "", ENGLISH[1]]
     assert features[1, 5] == 1
+    assert (likeness == shared_words(texts)).all()
     for text in (
         "We first load the data from the disk, and after that we draw a picture of what it holds.",
         "Nous chargeons d'abord les données, et ensuite nous dessinons une très belle image de celles-ci.",
         GERMAN[0],
     ):
-        assert cells.clean(Notebook("", {}, {"a": text}))[0] == [text]
+        assert prepared(Notebook("", {}, {"a": text})).texts == [text]
     assert cells.translated == 1
 
 

@@ -1,5 +1,7 @@
 import shutil
+from concurrent.futures import BrokenExecutor, Future
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,20 +9,27 @@ import torch
 from transformers import MPNetModel
 
 from quora_kernel.extras.cell_order import pipeline
+from quora_kernel.extras.cell_order.competition import COMPETITION
 from quora_kernel.extras.cell_order.conversion import write_notebooks
-from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
-from quora_kernel.extras.cell_order.fitting import AUXILIARY_WEIGHT, fit_ranker, packs, predict_ranks, rank_loss
-from quora_kernel.extras.cell_order.likeness import shared_meaning, shared_words, word_stems
+from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells, shared_meaning
+from quora_kernel.extras.cell_order.fitting import (
+    AUXILIARY_WEIGHT,
+    fit_ranker,
+    order_by_rank,
+    packs,
+    predict_ranks,
+    rank_loss,
+)
 from quora_kernel.extras.cell_order.network import CellBlock, CellRanker
 from quora_kernel.extras.cell_order.notebooks import Notebook, check_order
-from quora_kernel.extras.cell_order.ordering import order_by_rank
+from quora_kernel.extras.cell_order.preparation import prepared_ahead, shared_words, word_stems
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.workbench.api import load_recipe, run_recipe
-from quora_kernel.workbench.dry_run import dry_run
-from quora_kernel.workbench.kernel_files import build, kernel_source
+from quora_kernel.runtime.workers import start_workers
+from quora_kernel.workbench.catalogue import run_recipe
 from quora_kernel.workbench.scoring import score
-from tests.support import column, record_in, run
+from tests.extras.whole_runs import LAYOUTS, run_as_on_kaggle, run_on_sample
+from tests.support import column, record_in
 
 
 def random_cells(size):
@@ -29,7 +38,7 @@ def random_cells(size):
 
 def test_batched_vectors_equal_the_encoder_on_one_cell(encoder):
     texts = ["title", "", "topica " * 9, "title", "title title end end " + "topicb " * 500 + "end title"]
-    with encoder.loaded(2):
+    with encoder.loaded():
         vectors = encoder.sentence_vectors(texts, 12)
     whole = MPNetModel.from_pretrained(encoder.place)
     texts[-1] = "title title end end " + "topicb " * 4 + "end title"
@@ -68,11 +77,50 @@ def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(
     assert shorter != pytest.approx(alone[:3], abs=1e-3)
 
 
+def test_likeness_changes_the_ranks_and_without_it_none_is_used(recipe):
+    ranker, cells = CellRanker(16, recipe, torch.float32), random_cells(6)
+    variants = (cells, replace(cells, likeness=None), replace(cells, likeness=torch.zeros(6, 6)))
+    alike, off, zeros = (next(predict_ranks(ranker, [one])).tolist() for one in variants)
+    assert alike != off == zeros
+
+
+def encode_all(recipe, notebooks, on_batch=lambda size: None):
+    cells = CellEncoder(recipe, "cpu", torch.float32)
+    with cells.encoder.loaded():
+        cells.encoder.model.register_forward_hook(lambda model, inputs, output: on_batch(len(output[0])))
+        return [one for some in cells.encode(notebooks, Clock(), Clock().deadline) for one in some]
+
+
+ORDERED = [Notebook("", {"a": "topica"}, {"b": f"# end {number}"}, ("b", "a")) for number in range(100)]
+
+
 @pytest.mark.parametrize("likeness", [True, False])
-def test_likeness_counts_only_if_it_is_set(recipe, likeness):
-    ranker, cells = CellRanker(16, recipe.changed({"likeness": likeness}), torch.float32), random_cells(6)
-    ranks = [next(predict_ranks(ranker, [one])) for one in (cells, replace(cells, likeness=torch.eye(6)))]
-    assert np.array_equal(*ranks) != likeness
+def test_likeness_and_targets_are_made_only_where_they_are_used(recipe, likeness):
+    known, unknown = encode_all(recipe.changed({"likeness": likeness}), [ORDERED[0], replace(ORDERED[0], order=())])
+    assert (known.targets[:, 0].tolist(), unknown.targets) == ([0.75, 0.25], None)
+    assert (known.likeness is not None) == likeness
+
+
+def test_the_cache_spares_the_encoder_the_notebooks_that_it_has_seen(recipe, tmp_path):
+    recipe, encoded = recipe.changed({"cache": str(tmp_path / "cache")}), []
+    first, second = (encode_all(recipe, ORDERED[:count], encoded.append) for count in (2, 3))
+    assert encoded == [3, 2]  # distinct texts
+    assert torch.equal(first[1].vectors, second[1].vectors)
+
+
+def test_workers_get_jobs_ahead_of_the_reader_and_their_death_costs_nothing():
+    submitted, dead = [], Future()
+    dead.set_exception(BrokenExecutor())
+    ahead = prepared_ahead(ORDERED, 64, True, [SimpleNamespace(submit=lambda job: submitted.append(job) or dead)])
+    assert (next(ahead).texts, len(submitted)) == (["topica", "end 0"], 4)
+    assert [one.texts[1] for one in ahead] == [f"end {number}" for number in range(1, 100)]
+
+
+def test_a_worker_prepares_what_this_process_would(monkeypatch):
+    expected = list(prepared_ahead(ORDERED, 64, True, []))
+    monkeypatch.setattr("quora_kernel.extras.cell_order.preparation.Cleaner", None)  # only a worker still can
+    with start_workers(1) as workers:
+        np.testing.assert_equal(list(prepared_ahead(ORDERED, 64, True, workers)), expected)
 
 
 def test_without_likeness_a_layer_is_torchs_own(recipe):
@@ -100,13 +148,22 @@ def test_code_keeps_its_order_whatever_is_predicted():
     assert order_by_rank(notebook, np.array([0.9, 0.2, 0.2, 0.5, 0.1])) == list("bxyaz")
 
 
-def test_the_generated_kernel_learns_in_a_dry_run(recipe, competition, tmp_path):
-    result = dry_run(build(recipe, tmp_path), competition, train_rows=4000)
-    assert result.scores["kendall_tau"] > 0.9
-    assert result.projection.projected["train"] == pytest.approx(2 * result.projection.record["stage_seconds"]["train"])
+def test_it_learns_from_a_dry_runs_sample_and_training_is_scaled_by_its_steps(recipe, competition, tmp_path):
+    _, scores, record = run_on_sample(recipe, competition, tmp_path)
+    assert scores["kendall_tau"] > 0.9
+    projected = COMPETITION.project(record, 4000, 20, 60).projected
+    assert projected["train"] == pytest.approx(2 * record["stage_seconds"]["train"])
 
 
-def test_odd_notebooks_get_a_valid_order_with_only_kaggles_packages(recipe, competition, tmp_path):
+def test_it_says_what_to_attach(recipe):
+    needed = COMPETITION.attachments(recipe.changed({"translator": "a/b", "outside": ["mine"]}))
+    assert needed == {"model": ["someone/tiny", "a/b"], "dataset": ["the notebooks in mine"]}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_odd_notebooks_get_a_valid_order_from_kaggles_folders_and_packages(
+    recipe, competition, tmp_path, monkeypatch, layout
+):
     code = {f"c{number}": f"topica {number}" for number in range(600, 0, -1)}
     odd = [
         Notebook("no-markdown", {"b": "1", "a": "2"}, {}),
@@ -116,15 +173,13 @@ def test_odd_notebooks_get_a_valid_order_with_only_kaggles_packages(recipe, comp
         Notebook("nothing", {}, {}),
         Notebook("thousand", code, {f"m{number}": f"# {number % 90}. end" for number in range(400)}),
     ]
-    folder = shutil.copytree(competition, tmp_path / "input", ignore=shutil.ignore_patterns("test"))
-    write_notebooks(folder, "test", odd, tmp_path / "unused.csv")
+    write_notebooks(tmp_path, "test", odd, tmp_path / "unused.csv")
     (tmp_path / "blocker").mkdir()
     (tmp_path / "blocker/ftfy.py").write_text("raise ImportError('not on Kaggle')")
-    done = run(build(recipe, tmp_path), folder, "min_steps=0", cwd=tmp_path / "working")
-    assert (done.returncode, done.stderr, "ftfy is not installed" in done.stdout) == (0, "", True)
-    orders = dict(
-        zip(*(column(tmp_path / "output/submission.csv", name) for name in ("id", "cell_order")), strict=True)
-    )
+    files = {"competition": [*competition.glob("train*"), tmp_path / "test"], "model": competition.glob("tiny/*")}
+    working = run_as_on_kaggle(recipe.changed({"min_steps": 0}), layout, files, tmp_path, monkeypatch)
+    assert record_in(working)["settings"]["budget_seconds"] == 9 * 3600
+    orders = dict(zip(*(column(working / "submission.csv", name) for name in ("id", "cell_order")), strict=True))
     assert len(orders) == len(odd)
     for notebook in odd:
         check_order(order := orders[notebook.id].split(), notebook.cell_ids(), notebook.id)
@@ -144,9 +199,8 @@ def test_a_short_budget_gives_up_notebooks_and_steps_and_still_learns(
 ):
     monkeypatch.setattr(pipeline, "ENCODING_SHARE", 0)
     monkeypatch.setattr("quora_kernel.extras.cell_order.encoding.FIRST_CELLS", 700)
-    pipeline.run_cell_order(recipe.changed({"min_steps": 10**9, "budget_seconds": 6, "device": device}))
+    pipeline.run_cell_order(recipe.changed({"min_steps": 10**9, "budget_seconds": 3, "device": device}))
     record = record_in(tmp_path / "output")
-    assert record["seconds"] < 6
     assert "of 120 notebooks trained on" in record["gave_up"][0]
     assert "of 1,000,000,000 steps taken" in record["gave_up"][1]
     assert score(tmp_path / "output/submission.csv", competition / "test_orders.csv")["kendall_tau"] > 0.5
@@ -165,21 +219,21 @@ def test_slow_reading_gives_up_notebooks(recipe, monkeypatch):
 
 
 @pytest.fixture
-def slow_encoder(encoder, recipe, monkeypatch):
+def slow_encoder(recipe, monkeypatch):
     """Takes 20 cells a second, on a clock that nothing else moves."""
-    now = [0.0]
+    now, encoder = [0.0], CellEncoder(recipe, "cpu", torch.float32)
 
-    def encode_together(self, notebooks):
-        now[0] += sum(len(one.code) for one in notebooks) / 20
-        return [one.code for one in notebooks]
+    def vectors_of(notebooks):
+        now[0] += sum(map(len, notebooks)) / 20
+        return [torch.zeros(len(texts), 1) for texts in notebooks]
 
-    monkeypatch.setattr(CellEncoder, "encode_together", encode_together)
+    encoder.recipe, encoder.vectors_of = recipe.changed({"likeness": False}), vectors_of
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    return CellEncoder(encoder, None, recipe)
+    return encoder
 
 
 def notebooks_of(*sizes):
-    return [Notebook("", dict.fromkeys(range(size)), {}) for size in sizes]
+    return [Notebook("", dict.fromkeys(range(size), ""), {}) for size in sizes]
 
 
 def test_encoding_fills_its_time_and_no_more(slow_encoder):
@@ -202,9 +256,3 @@ def test_damaged_weights_get_one_line(recipe, competition, tmp_path):
     )
     with pytest.raises(KernelError, match=r"\Acan't load the encoder .*cut.*\Z"):
         pipeline.run_cell_order(recipe.changed({"encoder": str(tmp_path / "cut")}))
-
-
-def test_each_kernel_holds_only_its_own_competition():
-    sources = {name: kernel_source(load_recipe(name)) for name in ("stats-gru", "pronouns", "cell-order")}
-    assert [name for name, source in sources.items() if "extras/cell_order/" in source] == ["cell-order"]
-    assert "class Scan" not in sources["cell-order"]

@@ -39,7 +39,7 @@ def competition(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def encoder(competition):
-    return Encoder(str(competition / "tiny"), "cpu", torch.float32)
+    return Encoder("tiny", "cpu", torch.float32, str(competition))
 
 
 @pytest.fixture

@@ -1,25 +1,29 @@
 import math
 import random
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 from transformers import BertConfig, BertModel, BertTokenizerFast
 
+from quora_kernel.extras import pace
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns import pipeline
-from quora_kernel.extras.pronouns.blending import log_loss, tune_blend
+from quora_kernel.extras.pronouns.blending import pronoun_log_loss, tune_blend
+from quora_kernel.extras.pronouns.competition import COMPETITION
 from quora_kernel.extras.pronouns.heads import SpanPairScorer
 from quora_kernel.extras.pronouns.linguistics import candidate_features
-from quora_kernel.extras.pronouns.mentions import align, mention_vectors
+from quora_kernel.extras.pronouns.mentions import MentionReader, align
 from quora_kernel.extras.pronouns.names import renamed, versions_of
-from quora_kernel.extras.pronouns.passages import Passage, corrected, read_gap, read_passages
+from quora_kernel.extras.pronouns.passages import Passage, read_gap, read_passages
+from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.catalogue import load_recipe
-from quora_kernel.workbench.dry_run import dry_run
-from quora_kernel.workbench.kernel_files import build
 from quora_kernel.workbench.scoring import score
+from tests.extras.whole_runs import LAYOUTS, run_as_on_kaggle, run_on_sample
+from tests.support import record_in
 
 HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tA-coref\tB\tB-offset\tB-coref\tURL\n"
 NAMES = ["Ann", "Beth", "Cleo", "Dora"]
@@ -85,7 +89,7 @@ def gap(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def encoder(gap):
-    return Encoder(str(gap / "tiny"), "cpu", torch.float32)
+    return Encoder("tiny", "cpu", torch.float32, str(gap))
 
 
 RECIPE = load_recipe(
@@ -97,6 +101,7 @@ RECIPE = load_recipe(
         "inner_folds": 2,
         "batch_size": 8,
         "epochs": 8,
+        "int8": False,  # nothing to compile
     },
 )
 
@@ -156,21 +161,30 @@ def test_an_over_long_text_loses_its_first_sentences_and_never_a_mention(encoder
     assert len(pieces(passage(f"[a:Anna] {opening} [b:Beth] {opening} [p:she]. {opening}"), encoder, 16)) == 14
 
 
+def read_mentions(passages, encoder, **settings):
+    reader = MentionReader(passages, encoder, RECIPE.changed(settings))
+    with reader.loaded():
+        assert pipeline.fill_rows(reader, reader.fill_from_cache(), len(passages), Clock())
+    return reader.vectors_and_attention("cpu")
+
+
 def test_batched_shallow_features_equal_the_whole_encoder_on_one_text(encoder):
     passages = [passage("with " * count + "[a:Anna] [b:Beth] [p:she]") for count in (5, 0, 30)]
-    with encoder.loaded(2):
-        vectors = mention_vectors(passages, encoder, [-2, 1], 256, lambda: None)
-    whole = BertModel.from_pretrained(encoder.place)
-    for one, ours, count in zip(passages, vectors, (5, 0, 30), strict=True):
-        hidden = whole(**encoder.tokenizer(one.text, return_tensors="pt"), output_hidden_states=True).hidden_states
-        second, first = (hidden[layer][0, count + 1 : count + 3] for layer in (2, 1))
+    vectors, shares = read_mentions(passages, encoder, layers=[-2, 1])
+    whole = BertModel.from_pretrained(encoder.place, attn_implementation="eager")
+    for row, count in enumerate((5, 0, 30)):
+        tokens = encoder.tokenizer(passages[row].text, return_tensors="pt")
+        output = whole(**tokens, output_hidden_states=True, output_attentions=True)
+        anna, she = slice(count + 1, count + 3), count + 4
+        second, first = (output.hidden_states[layer][0, anna] for layer in (2, 1))
         expected = torch.stack([*second, torch.zeros(16), second.mean(0), first.mean(0)])
-        torch.testing.assert_close(ours[1].float(), expected, atol=3e-3, rtol=0)
+        torch.testing.assert_close(vectors[row, 1].float(), expected, atol=3e-3, rtol=0)
+        ways = [(layer[0, :, she, anna].sum(1), layer[0, :, anna, she].mean(1)) for layer in output.attentions[:2]]
+        torch.testing.assert_close(shares[row, 0].float(), torch.cat([*ways[0], *ways[1]]), atol=0, rtol=1e-3)
 
 
 def test_attention_weighs_only_the_pieces_that_a_name_has(encoder):
-    with encoder.loaded(2):
-        vectors = mention_vectors([passage("[a:Ann Beth sings] [b:Beth] [p:she]")], encoder, [2], 256, lambda: None)
+    vectors, _ = read_mentions([passage("[a:Ann Beth sings] [b:Beth] [p:she]")], encoder, layers=[2], attention=False)
     scorer, seen = SpanPairScorer(vectors, torch.zeros(1, 2, 10)), []
     scorer.pair.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].unflatten(1, (5, 16))))
     scorer(vectors, torch.zeros(1, 2, 10))
@@ -201,12 +215,45 @@ def test_test_rows_never_train_and_corrections_apply(gap, tmp_path):
     train, test = read_gap(str(gap))
     assert (len(train), len(test), {one.label for one in test}) == (150, 50, {-1})
     (tmp_path / "fixes.csv").write_text("ID,label\nrow-1,neither\nelsewhere,A\n")
-    labels = [one.label for one in corrected(train, tmp_path / "fixes.csv")]
+    labels = [one.label for one in read_gap(str(gap), [str(tmp_path / "fixes.csv")])[0]]
     assert labels == [2 if one.id == "row-1" else one.label for one in train]
 
 
+@pytest.fixture
+def with_corrections(gap, tmp_path):
+    """A copy of the input, with whole corrected files beside the originals. The first row of each is now NEITHER."""
+    folder = shutil.copytree(gap, tmp_path / "input")
+    for name in ("gap-train", "gap-development"):
+        (folder / f"{name}2.tsv").write_text((folder / f"{name}.tsv").read_text().replace("TRUE", "False", 1))
+    return folder
+
+
+def test_whole_corrected_files_are_found_by_name_and_only_correct(gap, with_corrections):
+    train, _ = read_gap(str(with_corrections), ["gap-train2.tsv", str(with_corrections / "gap-development2.tsv")])
+    assert [one.label for one in train] == [2, *(one.label for one in read_gap(str(gap))[0][1:])]
+
+
+@pytest.mark.parametrize(
+    ("corrections", "message"),
+    [
+        ([], r"'row-150' is both in \S*development.tsv, line 2 and in \S*development2.tsv, line 2; .*`corrections`"),
+        (
+            ["gap-development2.tsv", "gap-train2.tsv", "a.csv"],
+            r"one label in \S*train2.tsv, line 2 and another in \S*a.csv",
+        ),
+        (["gap-development2.tsv", "gap-train3.tsv"], r"names gap-train3.tsv, but there is no such file"),
+    ],
+)
+def test_a_fault_in_the_corrections_names_its_files(with_corrections, corrections, message):
+    (with_corrections / "a.csv").write_text("ID,label\nrow-0,A\n")
+    with pytest.raises(KernelError, match=message):
+        read_gap(str(with_corrections), corrections)
+
+
 def test_log_loss_rescales_rows():
-    assert log_loss(np.array([0, 2]), np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])) == pytest.approx(-math.log(0.4) / 2)
+    assert pronoun_log_loss(np.array([0, 2]), np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])) == pytest.approx(
+        -math.log(0.4) / 2
+    )
 
 
 def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes():
@@ -218,17 +265,57 @@ def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes()
     assert blend.apply(predictions).min() == pytest.approx(0.01, abs=0.002)  # 2% are wrong, over two classes
 
 
-def test_the_generated_kernel_learns_in_a_dry_run(gap, tmp_path):
-    kernel = build(RECIPE, tmp_path)
-    assert "class Scan" not in kernel.read_text()
-    result = dry_run(kernel, gap)
-    assert result.scores["log_loss"] < 0.3
-    assert result.scores.keys() == {"log_loss", "feminine", "masculine"}
-    assert "Projected to 150 training and 50 test rows" in str(result)
+def test_it_learns_from_a_dry_runs_sample_and_loading_is_not_scaled(gap, tmp_path):
+    sample, scores, record = run_on_sample(RECIPE, gap, tmp_path)
+    assert (sample.train_rows, sample.test_rows, list(scores)) == (150, 50, ["log_loss", "feminine", "masculine"])
+    assert scores["log_loss"] < 0.3
+    projected, measured = COMPETITION.project(record, 1200, 300, 60).projected, record["stage_seconds"]
+    assert (projected["encode"], projected["load"]) == pytest.approx((10 * measured["encode"], measured["load"]))
+
+
+def test_it_says_what_to_attach():
+    needed = COMPETITION.attachments(RECIPE.changed({"corrections": "here/fixed.tsv"}))
+    assert needed == {"dataset": ["GAP's gap-*.tsv and fixed.tsv"], "model": ["someone/tiny"]}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_runs_from_kaggles_folders_with_no_arguments_and_no_hub(gap, tmp_path, monkeypatch, layout):
+    files = {"competition": [gap / "test_stage_1.tsv"], "data set": gap.glob("gap-*"), "model": gap.glob("tiny/*")}
+    working = run_as_on_kaggle(RECIPE, layout, files, tmp_path, monkeypatch)
+    assert (record_in(working)["train_rows"], record_in(working)["gave_up"]) == (150, [])
+    assert score(working / "submission.csv", gap / "gap-development.tsv")["log_loss"] < 0.3
+
+
+def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(gap, tmp_path, monkeypatch):
+    folder, encoded, encode = shutil.copytree(gap / "tiny", tmp_path / "tiny"), [], MentionReader.encode
+    monkeypatch.setattr(MentionReader, "encode", lambda self, rows: encoded.extend(rows) or encode(self, rows))
+    passages = [passage("with " * count + "[a:Anna] [b:Beth] [p:she]") for count in range(3)]
+
+    def read(count, **settings):
+        encoded.clear()
+        encoder = Encoder(str(folder), "cpu", torch.float32)
+        return read_mentions(passages[:count], encoder, cache=str(tmp_path / "cache"), **settings), sorted(encoded)
+
+    first, second = read(2), read(3)
+    assert (first[1], second[1], read(3)[1]) == ([0, 1], [2], [])
+    assert all(torch.equal(fresh, kept[:2]) for fresh, kept in zip(first[0], second[0], strict=True))
+    assert read(1, layers=[-3, -2])[1] == [0]
+    BertModel(BertConfig.from_pretrained(folder)).save_pretrained(folder)
+    assert read(1)[1] == [0]
+
+
+def test_versions_and_features_are_made_once_for_all_encoders(gap, tmp_path, monkeypatch):
+    calls = Counter()
+    for function in (versions_of, candidate_features):
+        monkeypatch.setattr(pipeline, function.__name__, lambda *given, f=function: calls.update([f]) or f(*given))
+    settings = {"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"], "epochs": 1}
+    record = pipeline.run_pronouns(RECIPE.changed(settings, {"attention": False}))
+    assert calls == {versions_of: 200, candidate_features: 400}
+    assert [len(record["blend"][part]) for part in ("encoders", "models", "versions")] == [2, 2, 5]
 
 
 def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "CAUTION", 1e9)
+    monkeypatch.setattr(pace, "CAUTION", 1e9)
     recipe = RECIPE.changed({"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"]})
     gave_up = pipeline.run_pronouns(recipe)["gave_up"]
     expected = ("goes without other names", "stopped after 1 of its folds", "not started")
@@ -236,16 +323,24 @@ def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkey
     assert score(tmp_path / "submission.csv", gap / "gap-development.tsv")["log_loss"] < 0.5
 
 
-def test_endless_training_keeps_to_the_budget(gap, tmp_path, monkeypatch):
+def test_endless_training_is_ended_by_the_budget(gap, tmp_path, monkeypatch):
     monkeypatch.setattr("quora_kernel.extras.pronouns.fitting.PATIENCE", math.inf)
-    settings = {"input": str(gap), "output": str(tmp_path), "epochs": 10**9, "budget_seconds": 8}
-    assert pipeline.run_pronouns(RECIPE.changed(settings))["seconds"] < 8
+    settings = {"input": str(gap), "output": str(tmp_path), "epochs": 10**9, "budget_seconds": 3}
+    assert "stopped after 1 of its folds" in pipeline.run_pronouns(RECIPE.changed(settings))["gave_up"][-1]
     assert (tmp_path / "submission.csv").exists()
 
 
 def test_an_encoder_folder_with_files_missing(gap, tmp_path):
     shutil.copy(gap / "tiny/config.json", tmp_path)
     with pytest.raises(KernelError, match=r"vocabulary is missing|can't load the encoder"):
-        Encoder(str(tmp_path), "cpu", torch.float32)
+        Encoder(str(tmp_path), "cpu", torch.float32, str(gap))
     (tmp_path / "vocab.txt").write_text((gap / "tiny/vocab.txt").read_text() + "\nThe\nthe")
     assert Encoder(str(tmp_path), "cpu", torch.float32).tokenizer.tokenize("The the") == ["The", "the"]
+
+
+def test_an_encoder_that_is_not_attached_names_those_that_are(gap, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(
+        KernelError, match=r"\Acan't load the encoder a/b: no folder of the input .*attached \(.*tiny\).*\Z"
+    ):
+        Encoder("a/b", "cpu", torch.float32, str(gap))
