@@ -29,7 +29,7 @@ def run_kernel(
         if status:
             raise subprocess.CalledProcessError(status, command)
         record: dict[str, Any] = json.loads((output / "run.json").read_text())
-    (rates,) = record["rows_per_second"].values()
+    rates, *_ = record["rows_per_second"].values()
     return record | {"gigabytes": peak / 1e9} | {stage: rate * record["workers"] for stage, rate in rates.items()}
 
 

@@ -20,8 +20,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from gensim.models import FastText
-from keras_preprocessing.text import Tokenizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.preprocessing import StandardScaler
@@ -50,6 +48,9 @@ def pretrained(path: Path, words: list[str]) -> Any:
 
 
 def prepare(folder: Path) -> tuple[Any, ...]:
+    from gensim.models import FastText  # here, so that the network can be imported without these
+    from keras_preprocessing.text import Tokenizer
+
     with stage("text"):
         train, test = (
             pd.read_csv(folder / f, dtype={"qid": str}, keep_default_na=False) for f in ("train.csv", "test.csv")

@@ -65,7 +65,7 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
 
     sizes = ours["train_rows"], ours["test_rows"]
     plain_before = total(plain, "text", "features", "vectors", "fasttext")
-    before = total(ours["stage_seconds"], "start", "read", "tokens", "statistics", "vectors", "fasttext")
+    before = total(ours["stage_seconds"], "start", "read", "check", "tokens", "statistics", "vectors", "fasttext")
     plain_run = plain_before + 30 * sizes[0] / plain["train_rows_per_s"] + 6 * sizes[1] / plain["predict_rows_per_s"]
     rows = [
         ("Training, rows a second", plain["train_rows_per_s"], ours["train"], ",.0f"),
@@ -76,7 +76,7 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
         ("GloVe and wiki-news, with look-up and spelling, s", plain["vectors"], alone["vectors"], ".1f"),
         ("Reading, tokens, vocabulary and statistics, s", total(plain, "text", "features"),
          total(alone, "read", "tokens", "statistics"), ".1f"),
-        ("Everything before the first step, s", plain_before, before + ours["warm_up_seconds"], ".0f"),
+        ("Everything before the first step, s", plain_before, before, ".0f"),
         ("Peak memory (PSS), GB", plain["gigabytes"], ours["gigabytes"], ".1f"),
         ("The whole run (projected), s", plain_run, sum(project(ours, *sizes, 7200).projected.values()), ",.0f"),
         ("The whole run in fp32 alone (projected), s", plain_run,

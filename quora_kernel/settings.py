@@ -20,6 +20,7 @@ THRESHOLD = re.compile(r"(auto:)?((rank:)?0?\.\d*[1-9]\d*|expected-f1)|tuned")
 OPTIONAL_PARTS: dict[str, Callable[["Recipe"], bool]] = {
     "engine=stacked": lambda recipe: recipe.run.engine == "stacked",
     "synonym_rate": lambda recipe: any(method.synonym_rate for method in recipe.methods),
+    "a classifier": lambda recipe: any(method.is_classifier() for method in recipe.methods),
     "clean or features": lambda recipe: any(method.clean or method.features for method in recipe.methods),
 }
 LEFT_OUT: list[str] = []
@@ -30,9 +31,7 @@ class RunSettings(KernelSettings):
     """What holds for the whole run."""
 
     models: int = option(6, "how many models to average, if the clock allows", low=1, high=1000)
-    threshold: float | str = option(
-        "auto:0.36", '0.36, "rank:0.927", "expected-f1" or "tuned"; auto: checks it', object
-    )
+    threshold: float | str = option("auto:0.36", '0.36, "rank:0.927" or "tuned"; auto: checks that it fits', object)
     averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
     folds: int = option(0, "each model leaves one of this many folds out; 0 for none", high=1000)
     holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
@@ -45,9 +44,8 @@ class RunSettings(KernelSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (
-            0 < self.threshold < 1 if isinstance(self.threshold, float) else THRESHOLD.fullmatch(str(self.threshold))
-        ):
+        is_probability = isinstance(self.threshold, float) and 0 < self.threshold < 1
+        if not (is_probability or THRESHOLD.fullmatch(str(self.threshold))):
             raise KernelError(
                 'threshold must be a probability between 0 and 1, a rank such as "rank:0.927" or "expected-f1", '
                 f'one of those after "auto:", or "tuned", not {self.threshold!r:.60}'
@@ -68,14 +66,14 @@ class Method:
     """How one kind of model is made. A blend has several."""
 
     name: str
-    network: Any  # makes a module from (embedding width, statistics width, hidden)
+    network: Any  # a module's class, of (embedding width, statistics width, hidden); or a scikit-learn classifier
 
     epochs: int = option(5, "passes over the training rows", low=1)
     batch_size: int = option(320, "rows in a step", low=2)
     hidden: int = option(128, "width of each direction of the RNN", low=1, high=4096)
     optimizer: str = option("adam", "", choices=("adam", "nadam"))
     learning_rate: float = option(1e-3, "at the start, or at the peak", low=1e-8)
-    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle", "linear"))
+    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle"))
     decay: float = option(0.8, "factor on the learning rate after each epoch", low=0.01, high=1)
     weight_averaging: float = option(0.0, "decay of the weights' moving average; 0 for none", high=0.999)
 
@@ -108,6 +106,8 @@ class Method:
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.is_classifier():
+            vars(self).update(epochs=1, statistics="none", synonym_rate=0.0)
         if not self.files or len(set(self.files)) < len(self.files):
             raise KernelError(f"files must name one file or more, each once, not {list(self.files)}")
         if not (self.look_up and self.epoch_weights):
@@ -118,6 +118,9 @@ class Method:
             raise KernelError(f"files_per_model is {self.files_per_model}, but files is {list(self.files)}")
         if self.loss and self.positive_weight != 1:
             raise KernelError(f"positive_weight would have no effect, as {self.name} has a loss of its own")
+
+    def is_classifier(self) -> bool:
+        return hasattr(self.network, "fit") and not hasattr(self.network, "forward")
 
 
 @dataclass(frozen=True)
@@ -145,19 +148,17 @@ class Recipe:
         if not 0 < len({method.name for method in methods}) == len(methods):
             raise KernelError(f"{self.name} needs methods with a name each, not {[one.name for one in methods]}")
         for part in (part for part in LEFT_OUT if OPTIONAL_PARTS[part](self)):
-            raise KernelError(
-                f"this kernel was built without {part}; give that to `quora-kernel build`, by --set or --recipe"
-            )
+            raise KernelError(f"this kernel was built without {part}; give that to `quora-kernel build` and rebuild")
 
     def members(self) -> list[Member]:
         """Methods take turns and start at different folds, so that a run cut short still has some of each."""
         kinds, folds = len(self.methods), self.run.folds or 1
-        turns = [divmod(place, kinds) for place in range(self.run.models)]
+        turns = [(turn, kind) for turn in range(self.run.models) for kind in range(kinds)]
+        # A classifier would come out the same again, so it trains only once for each fold.
+        turns = [one for one in turns if one[0] < folds or not self.methods[one[1]].is_classifier()][: self.run.models]
         return [
-            Member(
-                self.methods[kind], turn, place + 1, self.run.seed + place, (turn + kind * folds // kinds) % folds + 1
-            )
-            for place, (turn, kind) in enumerate(turns)
+            Member(self.methods[kind], turn, at + 1, self.run.seed + at, (turn + kind * folds // kinds) % folds + 1)
+            for at, (turn, kind) in enumerate(turns)
         ]
 
     def settings(self) -> dict[str, Any]:

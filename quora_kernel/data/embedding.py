@@ -46,7 +46,8 @@ Block = FileBlock | FastTextBlock | FlagBlock
 
 
 def blocks_of(member: Member) -> list[Block]:
-    method = member.method
+    if (method := member.method).is_classifier():
+        return []
     choices = list(combinations(method.files, method.files_per_model or len(method.files)))
     files = choices[member.turn % len(choices)]
     from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown)
@@ -62,7 +63,7 @@ def blocks_of(member: Member) -> list[Block]:
 
 def embedding_width(member: Member, folder: Path) -> int:
     """From the files' first lines, so that a missing or unusable one shows at once."""
-    widths = {file: read_width(folder, file) for file in member.method.files}
+    widths = {file: read_width(folder, file) for file in member.method.files if blocks_of(member)}
     files = sum(widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock))
     return files + member.method.fasttext_width + 4 * member.method.flags
 

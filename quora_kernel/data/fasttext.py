@@ -56,9 +56,8 @@ def cbow_steps(
                 target, total = targets[place, draw], Variable(zero)
                 for unit in loop(width, LANES):
                     total.set(total.get() + work[mean, unit] * outputs[target, unit])
-                step = rate.spread(0) * (
-                    zero.like(-0.5).where(draw > 0, 0.5) - 0.5 * rational_tanh(0.5 * total.get().sum())
-                )
+                predicted = 0.5 + 0.5 * rational_tanh(0.5 * total.get().sum())
+                step = rate.spread(0) * (zero.where(draw > 0, 1) - predicted)
                 for unit in loop(width, LANES):
                     work[error, unit] += step * outputs[target, unit]
                     outputs[target, unit] += step * work[mean, unit]
@@ -72,18 +71,16 @@ def cbow_steps(
                     table[rows[row], unit] += changes[place - first, unit]
 
 
-def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors of the words, and of the subwords' buckets. The same text always gives the same."""
+def train_fasttext(corpus: Corpus, width: int, epochs: int) -> np.ndarray:
+    """(words, width). The same text always gives the same."""
     counts, rng = np.bincount(corpus.tokens, minlength=len(corpus.words)), np.random.default_rng(0)
     counts[counts < min(MIN_COUNT, counts.max())] = 0
     frequent, buckets = np.flatnonzero(counts), min(BUCKETS, 10 * len(counts))
-    rows, owners = map(
-        np.concatenate, zip(subwords_of(corpus.words, buckets), (buckets + frequent, frequent), strict=True)
-    )
+    rows, owners = subwords_of(corpus.words, buckets)
+    rows, owners = np.r_[rows, buckets + frequent], np.r_[owners, frequent]  # a frequent word has a row of its own too
     rows, sizes = rows[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=len(counts))
-    table = pad_to(
-        torch.from_numpy((rng.random((buckets + frequent[-1] + 1, width), np.float32) - 0.5) * (2 / width)), LANES
-    )
+    table = torch.from_numpy(rng.random((buckets + frequent[-1] + 1, width), np.float32))
+    table = pad_to(table.sub_(0.5).mul_(2 / width), LANES)
     outputs = torch.zeros(frequent[-1] + 1, table.shape[1])
     scratch = *torch.empty(2, 1000, table.shape[1]), torch.empty(2, table.shape[1])
     # In a small text, the usual rate would thin out the ordinary words as well as the commonest.
@@ -106,4 +103,4 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray,
         rate = np.array([FIRST_RATE * (1 - (done + 0.5) / len(chunks))], np.float32)
         cbow_steps(offsets, tokens, windows, targets, rate, starts, rows, table, outputs, *scratch)
     vectors = torch.nn.functional.embedding_bag(torch.from_numpy(rows), table, torch.from_numpy(starts[:-1]))
-    return vectors[:, :width].half().numpy(), table[:buckets, :width].half().numpy()
+    return vectors[:, :width].half().numpy()

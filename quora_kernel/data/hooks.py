@@ -64,11 +64,8 @@ def count_features(features: Callable[[str], Any], text: str) -> int:
 def feature_table(
     features: Callable[[str], Any], texts: list[str], workers: Sequence[Worker], clock: Clock
 ) -> np.ndarray:
-    """(questions, features), as they are given."""
+    """(questions, features), standardised. A constant column is left at 0."""
     width = result_of(workers[0].submit(partial(count_features, features, texts[0])), "features failed: ")
-    return np.concatenate(in_workers("features", partial(measure_some, features, width), texts, workers, clock))
-
-
-def feature_scaling(table: np.ndarray) -> np.ndarray:
-    """(2, features): the mean and the spread. A constant column is left at 0."""
-    return np.stack([table.mean(0), np.where(np.ptp(table, 0) > 0, table.std(0), 1)])
+    table = np.concatenate(in_workers("features", partial(measure_some, features, width), texts, workers, clock))
+    scaled: np.ndarray = (table - table.mean(0)) / np.where(np.ptp(table, 0) > 0, table.std(0), 1)
+    return scaled.astype(np.float16)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,18 @@ import pyarrow as pa
 
 from quora_kernel.data.embedding import FastTextBlock, FileBlock, FlagBlock, Lexicon, blocks_of, file_block, flag_block
 from quora_kernel.data.fasttext import train_fasttext
-from quora_kernel.data.hooks import cleaned_texts, feature_scaling, feature_table
+from quora_kernel.data.hooks import cleaned_texts, feature_table
 from quora_kernel.data.questions import Questions
 from quora_kernel.data.statistics import question_statistics
 from quora_kernel.data.synonyms import nearest_words
 from quora_kernel.data.tokens import Corpus, keep_frequent, tokenize
 from quora_kernel.data.vector_files import vector_path
 from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import torch_threads
 from quora_kernel.runtime.store import Store, digest, fingerprint
 from quora_kernel.runtime.workers import Worker, result_of, wait_for
 from quora_kernel.settings import VECTOR_FILES, Member, Method
+from quora_kernel.training.classifiers import packed_texts
 
 Files = dict[str, Path]  # where each of one model's arrays is, by the name that `Dataset` knows it under
 
@@ -32,7 +34,7 @@ def stored_corpus(store: Store) -> Corpus:
 def store_fasttext(store: Store, blocks: Sequence[FastTextBlock]) -> float:
     began = time.process_time()
     for block in blocks:
-        store[block], store["subwords", block] = train_fasttext(stored_corpus(store), block.width, block.epochs)
+        store[block] = train_fasttext(stored_corpus(store), block.width, block.epochs)
     return time.process_time() - began
 
 
@@ -57,57 +59,52 @@ class Preparation:
 
     def store_for(self, clean: Callable[[str], str] | None) -> Store:
         """A cache's store is named for the questions and for the code that prepares them."""
-        cache, texts = Path(self.cache).expanduser().resolve(), self.questions.texts
-        if self.cache and cache.is_relative_to("/kaggle/working"):
+        parent, texts = Path(self.cache).expanduser().resolve(), self.questions.texts
+        if self.cache and parent.is_relative_to("/kaggle/working"):
             self.clock.log("the cache is off, as it would be written into Kaggle's output")
         elif self.cache:
             parts = [digest("\0".join(texts[start : start + 10_000])) for start in range(0, len(texts), 10_000)]
-            stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in vector_paths(self.folder)]
-            return Store(
-                cache / digest(fingerprint(Preparation, clean), repr((len(self.questions.labels), stamps)), *parts)
-            )
+            paths = [path.resolve() for file in VECTOR_FILES if (path := vector_path(self.folder, file)).exists()]
+            stamps = [
+                len(self.questions.labels),
+                *((path, path.stat().st_size, path.stat().st_mtime) for path in paths),
+            ]
+            return Store(parent / digest(fingerprint(Preparation, clean), repr(stamps), *parts))
         return Store(self.workers[0].scratch / str(id(clean)))
 
     def fill(self, store: Store, members: Sequence[Member]) -> None:
-        methods, texts = [member.method for member in members], self.questions.texts
-        new_tokens = not all(key in store for key in ("words", ("tokens", 0), ("offsets", 0)))
-        counted = any(method.statistics != "none" for method in methods)
-        new_statistics = counted and not all(key in store for key in ("statistics", "scaling"))
-        if methods[0].clean and (new_tokens or new_statistics):
-            texts = cleaned_texts(methods[0].clean, texts, self.workers, self.clock)
+        methods, workers, clock = [member.method for member in members], self.workers, self.clock
+        texts = cache(lambda: self.texts_for(methods[0]))  # cleaned only if something is missing
         for method in methods:
-            if method.features and ("features", fingerprint(method.features)) not in store:
-                table, code = (
-                    feature_table(method.features, self.questions.texts, self.workers, self.clock),
-                    fingerprint(method.features),
-                )
-                mean, spread = store["scaling", code] = feature_scaling(table)
-                store["features", code] = ((table - mean) / spread).astype(np.float16)
-        with self.clock.stage("tokens"):
-            self.store_tokens(store, texts if new_tokens else [], methods)
+            if method.features and (key := ("features", fingerprint(method.features))) not in store:
+                store[key] = feature_table(method.features, self.questions.texts, workers, clock)
+            if method.is_classifier() and not ("texts" in store and "bounds" in store):
+                store["texts"], store["bounds"] = packed_texts(texts())
+        has_tokens = all(key in store for key in ("words", ("tokens", 0), ("offsets", 0)))
+        self.store_tokens(store, [] if has_tokens else texts(), methods)
 
-        # fastText takes longest, so it starts first and the rest happens beside it.
+        # fastText runs in a worker, beside the rest.
         blocks = list(dict.fromkeys(block for member in members for block in blocks_of(member)))
-        own = [
-            one
-            for one in blocks
-            if isinstance(one, FastTextBlock) and not (one in store and ("subwords", one) in store)
-        ]
-        fasttext = self.workers[-1].submit(partial(store_fasttext, store, own)) if own else None
-        if new_statistics:
-            with self.clock.stage("statistics"):
-                store["statistics"], store["scaling"] = question_statistics(texts, stored_corpus(store))
+        own = [block for block in blocks if isinstance(block, FastTextBlock) and block not in store]
+        fasttext = workers[-1].submit(partial(store_fasttext, store, own)) if own else None
+        if any(method.statistics != "none" for method in methods) and "statistics" not in store:
+            with clock.stage("statistics"), torch_threads(1):
+                store["statistics"] = question_statistics(texts(), stored_corpus(store))
         self.store_vectors(store, blocks, methods)
         if fasttext:
-            with self.clock.stage("fasttext"):
-                wait_for(fasttext, self.clock.check)
-                self.fasttext_seconds += result_of(
-                    fasttext, "fastText failed, and fasttext_width = 0 does without it: "
-                )
+            with clock.stage("fasttext"):
+                wait_for(fasttext, clock.check)
+                self.fasttext_seconds += result_of(fasttext, "fastText failed; fasttext_width = 0 does without it: ")
+
+    def texts_for(self, method: Method) -> list[str]:
+        if method.clean:
+            return cleaned_texts(method.clean, self.questions.texts, self.workers, self.clock)
+        return self.questions.texts
 
     def store_tokens(self, store: Store, texts: Sequence[str], methods: Sequence[Method]) -> None:
         if texts:
-            corpus = tokenize(texts)
+            with self.clock.stage("tokens"):
+                corpus = tokenize(texts)
             store["tokens", 0], store["offsets", 0] = corpus.tokens, corpus.offsets
             store["words"] = np.frombuffer(" ".join(corpus.words).encode(), np.uint8)
             pa.default_memory_pool().release_unused()
@@ -123,15 +120,14 @@ class Preparation:
         for block in blocks:
             if isinstance(block, FileBlock):
                 makers[block] = partial(file_block, block, lexicon)
-                makers |= {
-                    ("rows", file, block.steps): partial(lexicon.rows, file, block.steps) for file in block.files
-                }
+                makers |= {("rows", one, block.steps): partial(lexicon.rows, one, block.steps) for one in block.files}
             elif isinstance(block, FlagBlock):
                 makers[block] = partial(flag_block, block, lexicon)
         if swapped := {method.files[0] for method in methods if method.synonym_rate}:
-            makers |= {("synonyms", file): partial(nearest_words, file, lexicon) for file in swapped}
+            search = torch_threads(len(self.workers))(nearest_words)
+            makers |= {("synonyms", file): partial(search, file, lexicon) for file in swapped}
         if missing := [key for key in makers if key not in store]:
-            with self.clock.stage("vectors"):
+            with self.clock.stage("vectors"), torch_threads(1):
                 for key in missing:
                     store[key] = makers[key]()
 
@@ -142,8 +138,5 @@ class Preparation:
         keys |= {"statistics": "statistics"} if method.statistics != "none" else {}
         keys |= {"features": ("features", fingerprint(method.features))} if method.features else {}
         keys |= {"synonyms": ("synonyms", method.files[0])} if method.synonym_rate else {}
+        keys |= {name: name for name in ("texts", "bounds") if method.is_classifier()}
         return {name: store.path(key) for name, key in keys.items()}
-
-
-def vector_paths(folder: Path) -> list[Path]:
-    return [path.resolve() for file in VECTOR_FILES if (path := vector_path(folder, file)).exists()]

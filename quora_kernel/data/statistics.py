@@ -18,9 +18,8 @@ CODE_POINTS = 0x110000
 
 def tally(items: np.ndarray, offsets: np.ndarray, kinds: int) -> sparse.csr_array:
     """How often each item occurs in each row, where `offsets` cuts `items` into rows."""
-    occurrences = sparse.csr_array(
-        (np.ones(len(items), np.float32), items, offsets.astype(np.int32)), (len(offsets) - 1, kinds)
-    )
+    ones, shape = np.ones(len(items), np.float32), (len(offsets) - 1, kinds)
+    occurrences = sparse.csr_array((ones, items, offsets.astype(np.int32)), shape)
     return occurrences @ sparse.identity(kinds, np.float32, "csr")  # adds up repeats without sorting
 
 
@@ -45,10 +44,8 @@ def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -
     return counts, characters
 
 
-def count_statistics(
-    texts: Sequence[str], corpus: Corpus, characters: np.ndarray | None = None
-) -> tuple[list[sparse.csr_array], np.ndarray]:
-    """The unscaled statistics in blocks of rows, and the characters that have a column: by default, the common ones."""
+def count_statistics(texts: Sequence[str], corpus: Corpus) -> list[sparse.csr_array]:
+    """The unscaled statistics, in blocks of rows."""
     blocks, questions_with = [], np.zeros(CODE_POINTS, np.int64)
     for start in range(0, len(texts), STATISTICS_BLOCK):
         offsets = corpus.offsets[start : start + STATISTICS_BLOCK + 1]
@@ -56,24 +53,21 @@ def count_statistics(
         blocks.append(count_block(texts[start : start + STATISTICS_BLOCK], tokens, offsets - offsets[0]))
         seen = np.bincount(blocks[-1][1].indices)
         questions_with[: len(seen)] += seen
-    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts)) if characters is None else characters
+    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts))
     for place, (counts, tallied) in enumerate(blocks):
         blocks[place] = sparse.hstack([sparse.csr_array(counts), tallied[:, common]], "csr")
-    return blocks, common
+    return blocks
 
 
-def question_statistics(texts: Sequence[str], corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-    """(questions, columns), standardised after a logarithm; and (3, columns): each one's character, mean and spread."""
-    blocks, characters = count_statistics(texts, corpus)
+def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
+    """(questions, columns), standardised after a logarithm that keeps a huge question within range."""
+    blocks = count_statistics(texts, corpus)
     for block in blocks:
         np.log1p(block.data, out=block.data)
-    width = blocks[0].shape[1]
-    mean, square = (
-        sum(np.bincount(block.indices, block.data**power, width) for block in blocks) / len(texts) for power in (1, 2)
-    )
+    sums = [[np.bincount(one.indices, one.data**power, one.shape[1]) for power in (1, 2)] for one in blocks]
+    mean, square = np.sum(sums, 0) / len(texts)
     spread = np.sqrt(np.maximum(square - mean**2, 1e-4))  # the floor is for constant columns
-    scaling = np.array([np.pad(characters, (COUNT_COLUMNS, 0)), mean, spread], np.float32)
-    statistics = torch.empty(len(texts), width, dtype=torch.float16)  # torch converts many times faster than NumPy
+    statistics = torch.empty(len(texts), len(mean), dtype=torch.float16)  # torch converts many times faster than NumPy
     for rows, block in zip(statistics.split(STATISTICS_BLOCK), blocks, strict=True):
-        rows.copy_(torch.from_numpy((block.toarray() - scaling[1]) / scaling[2]))
-    return statistics.numpy(), scaling
+        rows.copy_(torch.from_numpy((block.toarray() - np.float32(mean)) / np.float32(spread)))
+    return statistics.numpy()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +39,8 @@ class Vectors:
 def vector_path(folder: Path, name: str) -> Path:
     """The file, wherever it was unpacked to; or else the archive that should hold it."""
     file, archive = Path(VECTOR_FILES[name]).name, folder / "embeddings.zip"
-    patterns = [
-        below + file + packing for packing in ("", ".gz") for below in ("embeddings/*/", "embeddings/", "", "*/")
-    ]
-    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file())
+    patterns = product(("embeddings/*/", "embeddings/", "", "*/"), (file, f"{file}.gz"))
+    found = (path for below, called in patterns for path in sorted(folder.glob(below + called)) if path.is_file())
     return next(found, archive if archive.exists() else folder / "embeddings" / VECTOR_FILES[name])
 
 
@@ -69,13 +68,10 @@ def read_head(file: io.BufferedReader, binary: bool) -> tuple[int | None, int, b
     check_length(len(line), 1)
     # Of a few rows, since the first key may end in a number.
     lines = [line, *(file.readline(LONGEST_VECTOR_LINE) for _ in range(4))]
-    widths = [
-        run[0].count(b" ") for one in lines for run in NUMBERS.finditer(one.rstrip()) if run.end() == len(one.rstrip())
-    ]
+    runs = [run for one in lines for run in NUMBERS.finditer(one.rstrip())]
+    widths = [run[0].count(b" ") for run in runs if run.end() == len(run.string)]
     if not widths or re.search(rb"[\t\r]", line.rstrip()):
-        raise BrokenVectorsError(
-            "line 1: expected a header, or a word and its numbers with spaces between, then LF or CRLF"
-        )
+        raise BrokenVectorsError("line 1: expected a header, or a word and numbers, spaces between, then LF or CRLF")
     return None, max(widths, key=widths.count), b"".join(lines)
 
 
@@ -88,9 +84,7 @@ def split_line(line: bytes, number: int, width: int) -> bytes | None:
     """A line's numbers, or None if its key has spaces (". . .", "windows 10"), and so can't be a token."""
     body = line.rstrip().partition(b" ")[2]
     if (fields := body.count(b" ") + bool(body)) < width:
-        raise BrokenVectorsError(
-            f"line {number}: expected a word and {width} numbers with spaces between, not {fields}"
-        )
+        raise BrokenVectorsError(f"line {number}: expected a word and {width} numbers, spaces between, not {fields}")
     return body if fields == width else None
 
 

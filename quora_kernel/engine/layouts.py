@@ -1,6 +1,6 @@
 """How the two usual engines lay a batch out. A network gives the same result on each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,7 @@ class RaggedBatch:
     words: np.ndarray  # (tokens,): each token's row of `vectors`
     lengths: np.ndarray
     statistics: Tensor
-    projections: dict[Recurrent, Tensor] | None = field(default=None)  # of `vectors`, where batches share them
+    projections: dict[Recurrent, Tensor] | None = None  # of `vectors`, where batches share them
 
     @cached_property
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,10 +93,8 @@ class RaggedBatch:
             inputs, words = project(self.unpadded(states).to(self.vectors.dtype)), np.arange(len(self.words))
         else:
             known = {} if self.projections is None else self.projections
-            inputs, words = (
-                known[layer] if layer in known else known.setdefault(layer, project(self.vectors)),
-                self.words,
-            )
+            known[layer] = known[layer] if layer in known else project(self.vectors)
+            inputs, words = known[layer], self.words
         weight, bias = pad_to(pad_to(layer.both("weight_hh"), LANES), LANES, -2), pad_to(layer.both("bias_hh"), LANES)
         read: Tensor = Scan.apply(inputs, weight, bias, layer.cell, words, self.steps)  # type: ignore[no-untyped-call]
         return read[..., : layer.hidden].flatten(1)

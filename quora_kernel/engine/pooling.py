@@ -21,10 +21,8 @@ def pool_forward(starts: Array, lengths: Array, peaks: Array, states: Array, poo
                 peak.set(step.spread().where(state > largest.get(), peak.get()))
                 largest.set(largest.get().where(largest.get() > state, state))
                 total.set(total.get() + state)
-            for kind, pool in enumerate(
-                [largest.get(), total.get() / length.spread(), first, states[start + length - 1, unit]]
-            ):
-                pools[kind, row, unit] = pool
+            pools[0, row, unit], pools[1, row, unit] = largest.get(), total.get() / length.spread()
+            pools[2, row, unit], pools[3, row, unit] = first, states[start + length - 1, unit]
             peaks[row, unit] = peak.get()
 
 
@@ -47,10 +45,8 @@ class Pool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, lengths: np.ndarray) -> Tensor:
         pools = torch.empty(4, len(lengths), states.shape[1])
-        ctx.tape, ctx.states = (
-            (lengths.cumsum() - lengths, lengths, torch.empty_like(pools[0])),
-            (states.shape, states.dtype),
-        )
+        ctx.tape = lengths.cumsum() - lengths, lengths, torch.empty_like(pools[0])
+        ctx.states = states.shape, states.dtype
         pool_forward(*ctx.tape, states, pools)
         return pools
 

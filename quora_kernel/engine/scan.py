@@ -20,6 +20,7 @@ from quora_kernel.engine.products import multiply, pad_to, round_up
 from quora_kernel.engine.simd import LANES, SHORTS, Array, Value, Variable, add_pair_products, compiled, loop
 
 TILE, PANEL = 6, 64 if LANES == 16 else 16  # the rows and columns of a product that the registers can hold
+WAYS = (0, 1)  # forwards and backwards
 # (each gate's input, each gate's share of the last state, memory) to (state, memory)
 Formula = Callable[[Sequence[Any], Sequence[Any], Any], tuple[Any, Any]]
 
@@ -81,16 +82,15 @@ def multiply_tile(product: Array, at: Value | int, left: Array, top: Value, pane
                 factor = left.spread(top + row, depth * pair)
                 for column, weights in zip(columns, across, strict=True):
                     total = sums[row, column].get()
-                    sums[row, column].set(
-                        add_pair_products(total, factor, weights) if pair == 2 else total + factor * weights
-                    )
+                    total = add_pair_products(total, factor, weights) if pair == 2 else total + factor * weights
+                    sums[row, column].set(total)
         for (row, column), done in sums.items():
             product[at + row, panel * PANEL + column] = done.get()
 
 
 def scan_forward(
-    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
-    products: Array, memory: Array, states: Array, panels: Array, outputs: Array,
+    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array,
+    bias: Array, products: Array, memory: Array, states: Array, panels: Array, outputs: Array,
 ) -> None:  # fmt: skip
     """`products`, `memory` and `states` hold every step's for training, and otherwise go round."""
     way, hidden, room, parts = direction[0], states.shape[1], states.shape[0], range(gates)
@@ -112,9 +112,9 @@ def scan_forward(
 
 
 def scan_backward(
-    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array, bias: Array,
-    products: Array, memory: Array, panels: Array, d_outputs: Array, slots: Array, sums: Array, d_inputs: Array,
-    d_bias: Array, d_products: Array, d_state: Array, d_memory: Array,
+    formula: Formula, gates: int, direction: Array, tokens: Array, words: Array, goes_on: Array, inputs: Array,
+    bias: Array, products: Array, memory: Array, panels: Array, d_outputs: Array, slots: Array, sums: Array,
+    d_inputs: Array, d_bias: Array, d_products: Array, d_state: Array, d_memory: Array,
 ) -> None:  # fmt: skip
     """Computes the gates again, which is cheaper than fetching them. `d_state` and `d_memory` are one tile's.
 
@@ -153,9 +153,8 @@ class Cell:
 
     def __init__(self, module: type[nn.GRU] | type[nn.LSTM], gates: int, formula: Formula) -> None:
         self.module, self.gates, self.formula = module, gates, formula
-        self.forward, self.backward = (
-            compiled(partial(scan, formula, gates)) for scan in (scan_forward, scan_backward)
-        )
+        self.forward = compiled(partial(scan_forward, formula, gates))
+        self.backward = compiled(partial(scan_backward, formula, gates))
 
 
 def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -175,9 +174,10 @@ def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def both_ways(run: Callable[[int], Any]) -> list[Any]:
     if torch.get_num_threads() == 1:
-        return [run(0), run(1)]
+        return list(map(run, WAYS))
     with ThreadPoolExecutor(1) as pool:
-        return [(other := pool.submit(run, 1)) and run(0), other.result()]
+        backwards = pool.submit(run, 1)
+        return [run(0), backwards.result()]
 
 
 class Scan(torch.autograd.Function):
@@ -191,12 +191,10 @@ class Scan(torch.autograd.Function):
         room = TILE * (len(goes_on) if any(ctx.needs_input_grad) else 2)
         outputs = inputs.new_empty(len(words) + 1, 2, hidden)
         products = inputs.new_empty(2, room, round_up(cell.gates * hidden, PANEL))
-        states, memory = inputs.new_empty(2, room, hidden), torch.empty(2, room, hidden)
-        states[:, :TILE] = memory[:, :TILE] = 0
+        states, kept = inputs.new_empty(2, room, hidden), torch.empty(2, room, hidden)
+        states[:, :TILE] = kept[:, :TILE] = 0
         weight, read = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
-        tapes = [
-            ([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], memory[way]) for way in (0, 1)
-        ]
+        tapes = [([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], kept[way]) for way in WAYS]
         both_ways(lambda way: cell.forward(*tapes[way], states[way], in_panels(weight[way].T), outputs))
         ctx.saved = cell, tapes, inputs, weight, states, np.bincount(read[0].ravel()) > 1
         return outputs[:-1]
@@ -205,15 +203,13 @@ class Scan(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         cell, tapes, inputs, weight, states, repeated = ctx.saved
         d_inputs, d_bias = torch.zeros_like(inputs), torch.zeros(inputs.shape[1:])
-        d_products = inputs.new_empty(*states.shape[:2], weight.shape[1])
 
-        def run(way: int) -> None:
+        def run(way: int) -> Tensor:
             by_word = repeated.cumsum() * repeated, torch.zeros(repeated.sum() + 1, *inputs.shape[2:]), d_inputs
+            d_products = inputs.new_empty(states.shape[1], weight.shape[1])
             d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
-            cell.backward(
-                *tapes[way], in_panels(weight[way]), d_outputs, *by_word, d_bias[way], d_products[way], *d_tile
-            )
+            cell.backward(*tapes[way], in_panels(weight[way]), d_outputs, *by_word, d_bias[way], d_products, *d_tile)
+            return multiply(states[way].T, d_products).T
 
-        both_ways(run)
-        d_weight = torch.stack([multiply(states[way].T, d_products[way]).T for way in (0, 1)]).float()
-        return d_inputs, d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None
+        d_weight = torch.stack(both_ways(run)).float().unflatten(1, (cell.gates, -1))
+        return d_inputs, d_weight, d_bias, None, None, None

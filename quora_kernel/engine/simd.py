@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from torch import Tensor
 
 from quora_kernel.runtime.devices import cpu_has
 
@@ -133,6 +135,10 @@ def loop(stop: Value, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
         yield Value(stop.builder, index)
 
 
+def bits_of(tensor: Tensor) -> np.ndarray:
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
 def compiled(function: Callable[..., None]) -> Callable[..., None]:
     """Takes tensors and arrays, and writes into some of them. No index is checked."""
 
@@ -145,7 +151,6 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
     machine_code = numba.njit(lambda arrays: body(arrays), nogil=True, no_cfunc_wrapper=True)
 
     def call(*arguments: Any) -> None:
-        tensors = [torch.as_tensor(argument).detach().contiguous() for argument in arguments]
-        machine_code(tuple((one.view(torch.uint16) if one.dtype == torch.bfloat16 else one).numpy() for one in tensors))
+        machine_code(tuple(np.ascontiguousarray(bits_of(one) if isinstance(one, Tensor) else one) for one in arguments))
 
     return call

@@ -20,5 +20,5 @@ RICHER_PME = replace(
 )
 
 BEST = Recipe(
-    "best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="auto:expected-f1")
+    "best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="auto:rank:0.93")
 )

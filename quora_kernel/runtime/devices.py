@@ -2,6 +2,8 @@
 
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from joblib import cpu_count
@@ -46,3 +48,14 @@ def product_dtype(settings: KernelSettings, device: str) -> torch.dtype:
     if settings.precision == "fp32":
         return torch.float32
     return torch.float16 if device != "cpu" else torch.bfloat16 if cpu_has("avx512bf16") else torch.float32
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Threads wait for each other at every operation, which on busy cores makes small ones many times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

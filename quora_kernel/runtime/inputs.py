@@ -13,12 +13,6 @@ KAGGLE_MOUNTS = ("../input", "/kaggle/input")
 DEEPEST_FOLDER = 7  # models/OWNER/MODEL/FRAMEWORK/VARIATION/VERSION, and one more
 MOST_ENTRIES = 200  # a folder with more holds data, such as 139,000 notebooks, and is not searched
 MOST_BRANCHES = 5000
-# One name of each group must be there.
-QUORA_FILES = (
-    ("train.csv", "train.csv.gz", "train.csv.zip"),
-    ("test.csv", "test.csv.gz", "test.csv.zip"),
-    ("embeddings", "embeddings.zip"),
-)
 
 
 def missing_files(folder: Path, needed: Sequence[Sequence[str]]) -> list[str]:
@@ -49,8 +43,11 @@ def input_folders(given: str) -> dict[Path, tuple[str, ...]]:
     return folders
 
 
-def find_input(given: str, needed: Sequence[Sequence[str]] = QUORA_FILES, last_choice: Sequence[Path] = ()) -> Path:
-    """The folder that has the needed files: a competition's own before a data set's, and then the nearest."""
+def find_input(given: str, needed: Sequence[Sequence[str]], last_choice: Sequence[Path] = ()) -> Path:
+    """The folder that has the needed files: a competition's own before a data set's, and then the nearest.
+
+    `needed` has groups of names or patterns, and one of each group must be there.
+    """
     if given and len(missing_files(meant := Path(given).expanduser(), needed)) < len(needed):
         folders: dict[Path, tuple[str, ...]] = {meant: ()}  # it has some of them, so nothing below takes its place
     else:

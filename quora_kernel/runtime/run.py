@@ -1,6 +1,7 @@
 """The start and the end of any kernel's run: its command line, its output folder and its run.json."""
 
 import argparse
+import gc
 import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +19,7 @@ from quora_kernel.runtime.errors import KernelError, exit_on_failure
 from quora_kernel.runtime.options import KernelRecipe, parse_assignments
 from quora_kernel.runtime.output import claimed, set_aside, write_json
 
-OUTPUT_FILES = ("submission.csv", "probabilities.csv", "oof.csv", "run.json", "model")
+OUTPUT_FILES = ("submission.csv", "probabilities.csv", "oof.csv", "run.json")
 
 
 class Run:
@@ -43,14 +44,10 @@ class Run:
 
     def write_record(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         """Write run.json, and return what it holds."""
-        record = {"recipe": self.recipe.name, **facts} | {
-            "gave_up": self.gave_up,
-            "device": self.devices[0].partition(":")[0],
-            "seconds": round(self.clock.elapsed(), 2),
-            "stage_seconds": {stage: round(seconds, 3) for stage, seconds in self.clock.stage_seconds.items()},
-            "settings": self.recipe.settings(),
-            "versions": self.versions,
-        }
+        stages = {stage: round(seconds, 3) for stage, seconds in self.clock.stage_seconds.items()}
+        record = {"recipe": self.recipe.name, **facts, "gave_up": self.gave_up, "device": self.devices[0].split(":")[0]}
+        record |= {"seconds": round(self.clock.elapsed(), 2), "stage_seconds": stages}
+        record |= {"settings": self.recipe.settings(), "versions": self.versions}
         write_json(self.folder / "run.json", record)
         return record
 
@@ -86,4 +83,7 @@ def run_script(
             with claimed(folder := Path(str({"output": ".", **settings, **changes}["output"])).expanduser()):
                 set_aside(folder, OUTPUT_FILES)
             raise
-        return run(recipe, started)
+        record = run(recipe, started)
+    if is_program:
+        gc.freeze()  # or Python would spend half a second on torch's objects as it leaves
+    return record

@@ -69,9 +69,8 @@ def fingerprint(*values: object) -> str:
             return [code, value.__defaults__, value.__kwdefaults__, cells, named, imported]
         if isinstance(value, type | ModuleType):
             home = sys.modules.get(value.__module__) if isinstance(value, type) else value
-            if getattr(home, "__name__", "") in sys.stdlib_module_names or is_library(
-                getattr(home, "__file__", "") or ""
-            ):
+            name, file = getattr(home, "__name__", ""), getattr(home, "__file__", None) or ""
+            if name in sys.stdlib_module_names or is_library(file):
                 return value.__name__
             members = {key: item for key, item in vars(value).items() if callable(item) or not key.startswith("__")}
             return [members, getattr(value, "__bases__", None)]

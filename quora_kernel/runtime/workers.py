@@ -1,5 +1,6 @@
 """Worker processes that can be started from a notebook cell, and that never outlive their parent."""
 
+import gc
 import marshal
 import math
 import os
@@ -54,11 +55,8 @@ def attempt(job: Callable[[], object]) -> tuple[Any, str, list[tuple[str, int | 
         return None, str(error), []
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
-        return (
-            None,
-            f"{type(error).__name__}: {error}",
-            [(one.filename, one.lineno, one.name) for one in frames[2:][-6:]],
-        )
+        calls = [(frame.filename, frame.lineno, frame.name) for frame in frames[2:][-6:]]
+        return None, f"{type(error).__name__}: {error}", calls
 
 
 def run_job(job: bytes) -> object:
@@ -90,6 +88,7 @@ def set_up_worker(lifeline: Connection, scratch: Path) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(1)
 
+    gc.set_threshold(100_000)  # collecting as often as usual is a fifth of the time to import and compile
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     # loky would take the buffers that training keeps for a leak, and start a worker that must compile anew.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
@@ -108,10 +107,9 @@ class Worker:
         self.pool: loky.ProcessPoolExecutor | None = None
 
     def submit(self, job: Callable[[], object]) -> Future[Any]:
+        start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
+        self.pool = self.pool or loky.ProcessPoolExecutor(max_workers=1, **start)
         try:
-            self.pool = self.pool or loky.ProcessPoolExecutor(
-                max_workers=1, initializer=set_up_worker, initargs=(self.lifeline[0], self.scratch), env=ONE_THREAD
-            )
             future: Future[Any] = self.pool.submit(run_job, pickle_job(job))
         except BrokenExecutor:  # it died while idle, which need cost no job
             self.close()

@@ -13,6 +13,7 @@ from quora_kernel.data.tokens import offsets_of
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import Method, Recipe, RunSettings
 from quora_kernel.training.batches import Dataset
+from quora_kernel.training.classifiers import check_classifier
 from quora_kernel.training.fit import engine_for
 from quora_kernel.training.step import Model, loss_of
 
@@ -26,15 +27,17 @@ SEES_PADDING = "a question's prediction depends on how far it is padded; batch.p
 
 def check_method(method: Method, width: int, engine: str, dtype: torch.dtype) -> str:
     """Raises an error, or returns a warning or "". `width` is the embedding's."""
-    widths = [width, {"all": 92, "counts": COUNT_COLUMNS, "none": 0}[method.statistics]]
+    if method.is_classifier():
+        check_classifier(method.network)
+        return ""
+    counts = {"all": 92, "counts": COUNT_COLUMNS, "none": 0}[method.statistics]
     if method.features:
-        widths[1] += count_features(method.features, "Why is the sky blue?")
+        counts += count_features(method.features, "Why is the sky blue?")
     generator, cap = torch.Generator().manual_seed(0), max(method.train_length, method.predict_length)
     lengths = np.array([cap, 11, 9, 8, 8, 6, 2, 1]).clip(max=cap)
     offsets, rows = torch.from_numpy(offsets_of(lengths)), torch.arange(len(lengths))
-    vectors, statistics = (
-        torch.randn(size, generator=generator) for size in ((lengths.sum() + 1, widths[0]), (8, widths[1] or 1))
-    )
+    vectors = torch.randn(int(lengths.sum()) + 1, width, generator=generator)
+    statistics = torch.randn(len(lengths), counts or 1, generator=generator)
     arrays = {"tokens": torch.arange(1, len(vectors)), "offsets": offsets, "block": vectors, "statistics": statistics}
     method = replace(method, statistics="all", synonym_rate=0)
     model = Model(Dataset(arrays, method, engine, dtype), seed=0, epoch_steps=1)

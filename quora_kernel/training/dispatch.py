@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ CAUTION = 1.05  # on estimates from measured rates
 def epoch_job(fits: Sequence[Fit], device: str, threads: int, **options: Any) -> list[Epoch]:
     settle_worker(device, threads)
     return train_epoch(fits, device, **options)
+
+
+def counter_of(worker: Worker) -> Path:
+    return worker.scratch / f"done-{id(worker)}"
 
 
 def measured_costs(fits: Sequence[Fit]) -> dict[str, np.ndarray]:
@@ -81,12 +86,11 @@ class Dispatcher:
             team = stack_with(fit, free, stack_size(fit, self.fits, len(self.places)), self.next_fit)
         # Spare cores go by the model and not by the worker, since threads change a sum's last bits.
         each, spare = divmod(self.cores, len(self.places))
-        due = (self.early and not self.in_state("finished", "stopped")) or fit.epochs_left() <= len(
-            fit.member.method.epoch_weights
-        )
-        (counter := worker.scratch / f"done-{id(worker)}").write_bytes(bytes(8))
         threads, fresh = max(1, each + (fit.member.number <= spare)), [replace(one, epochs=[]) for one in team]
-        options = {"then_predict": due, "deadline": self.clock.deadline, "counter": counter}
+        early = self.early and not self.in_state("finished", "stopped")
+        due = early or fit.epochs_left() <= len(fit.member.method.epoch_weights)
+        counter_of(worker).write_bytes(bytes(8))
+        options = {"then_predict": due, "deadline": self.clock.deadline, "counter": counter_of(worker)}
         job = partial(epoch_job, fresh, device=self.places[worker], threads=threads, **options)
         self.jobs[worker.submit(job)] = worker, team
 
@@ -114,17 +118,12 @@ class Dispatcher:
     def report(self, fit: Fit, epoch: Epoch) -> None:
         if fit.state == "diverged":
             return self.give_up(f"{named([fit])} left out: diverged")
-        point = {"model": fit.member.number, "epoch": fit.epochs_done, "loss": epoch.loss}
-        method = fit.member.method
+        method, point = fit.member.method, {"model": fit.member.number, "epoch": fit.epochs_done, "loss": epoch.loss}
         line = f"({method.name}): epoch {fit.epochs_done:.3g} of {method.epochs}, loss {epoch.loss:.4f}"
         if len(labels := fit.labels[fit.held_out()]):
-            point |= {
-                "held_out_loss": log_loss(labels, epoch.held_out),
-                "held_out_f1": best_cut(labels, epoch.held_out)[1],
-            }
-            line += "; on fold {}, loss {held_out_loss:.4f} and best F1 {held_out_f1:.4f}".format(
-                fit.member.fold, **point
-            )
+            loss, best = log_loss(labels, epoch.held_out), best_cut(labels, epoch.held_out)[1]
+            point |= {"held_out_loss": loss, "held_out_f1": best}
+            line += f"; on fold {fit.member.fold}, loss {loss:.4f} and best F1 {best:.4f}"
         self.curves.append(point)
         self.clock.log(f"{named([fit])} {line}" + f"; {self.clock.left():,.0f} s left" * (self.clock.left() < 1e8))
         if fit.state == "stopped" and not fit.run.rehearse:
@@ -142,16 +141,12 @@ class Dispatcher:
                     yield changed
                 if not self.jobs:
                     break
-                changed = [
-                    fit for future in wait(self.jobs, 0.25, FIRST_COMPLETED).done for fit in self.collect(future)
-                ]
-                predicting += sum(fit.epochs[-1].predict_seconds for fit in changed if fit.state != "failed") / len(
-                    self.places
-                )
+                ended = wait(self.jobs, 0.25, FIRST_COMPLETED).done
+                changed = [fit for future in ended for fit in self.collect(future)]
+                timed = [fit.epochs[-1].predict_seconds for fit in changed if fit.state != "failed"]
+                predicting += sum(timed) / len(self.places)
                 self.clock.stage_seconds |= {"train": time.monotonic() - began - predicting, "predict": predicting}
-                shares = [
-                    np.fromfile(one.scratch / f"done-{id(one)}")[0] * len(team) for one, team in self.jobs.values()
-                ]
+                shares = [np.fromfile(counter_of(worker))[0] * len(team) for worker, team in self.jobs.values()]
                 show(int(rows * (sum(fit.epochs_done for fit in self.fits) + sum(shares))))
         for state, what in (("training", "cut off"), ("waiting", "not started")):
             if fits := self.in_state(state):

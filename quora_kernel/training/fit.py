@@ -18,6 +18,7 @@ from quora_kernel.runtime.devices import product_dtype
 from quora_kernel.runtime.store import map_array
 from quora_kernel.settings import Member, RunSettings
 from quora_kernel.training.batches import Dataset, batch_cap, draw_batches
+from quora_kernel.training.classifiers import fit_classifier
 from quora_kernel.training.prediction import predict
 from quora_kernel.training.step import Model, loss_of
 
@@ -97,18 +98,13 @@ def settle_worker(device: str, threads: int) -> None:
 
 
 def load_models(fits: Sequence[Fit], device: str) -> list[Model]:
-    arrays = {
-        path: torch.from_numpy(map_array(path)).to(device)
-        for path in {path for fit in fits for path in fit.files.values()}
-    }
-    models = []
+    paths = {path for fit in fits for path in fit.files.values()}
+    tensors, models = {path: torch.from_numpy(map_array(path)).to(device) for path in paths}, []
     for fit in fits:
         method, rows = fit.member.method, len(fit.training_rows())
-        dataset = Dataset(
-            {name: arrays[path] for name, path in fit.files.items()}, method, *engine_for(fit.run, device)
-        )
-        # BatchNorm can't train on a batch of one row.
-        models.append(Model(dataset, fit.member.seed, max(1, min(math.ceil(rows / method.batch_size), rows // 2))))
+        arrays = {name: tensors[path] for name, path in fit.files.items()}
+        steps = max(1, min(math.ceil(rows / method.batch_size), rows // 2))  # BatchNorm can't train on one row
+        models.append(Model(Dataset(arrays, method, *engine_for(fit.run, device)), fit.member.seed, steps))
         if fit.checkpoint:
             models[-1].restore(fit.checkpoint)
     return models
@@ -129,16 +125,18 @@ def train_epoch(
     fits: Sequence[Fit], device: str, then_predict: bool = True, deadline: float = math.inf, counter: Path | None = None
 ) -> list[Epoch]:
     """The next epoch of one fit, or of several that are stacked. `counter` is a file for the share that is done."""
-    first, number, models = fits[0], int(fits[0].epochs_done), load_models(fits, device)
-    rows, held_out, steps = first.training_rows(), first.held_out(), models[0].epoch_steps
+    first, number, rows, held_out = fits[0], int(fits[0].epochs_done), fits[0].training_rows(), fits[0].held_out()
+    if first.member.method.is_classifier():
+        loss, predicted, timings = fit_classifier(first.member, first.files, first.labels, rows, held_out, first.wanted)
+        return [Epoch(b"", loss, 1, predicted[0], predicted[1], *timings)]
+    models = load_models(fits, device)
+    steps = models[0].epoch_steps
     draw, take_steps = draw_batches, separate_steps
     if first.run.engine == "stacked":
         draw, take_steps = quantile_batches, stacked_steps
     # Seeded by model and epoch, so that it does not matter which worker gets the job.
     rngs = [np.random.default_rng([fit.member.seed, number]) for fit in fits]
-    plans = [
-        draw(rows, model.dataset.lengths, steps, model.method, rng) for model, rng in zip(models, rngs, strict=True)
-    ]
+    plans = [draw(rows, models[0].dataset.lengths, steps, first.member.method, rng) for rng in rngs]
     torch.manual_seed(int(rngs[0].integers(2**62)))
     labels = torch.from_numpy(first.labels.astype(np.float32)).to(device)
     predicting = PREDICT_COST * (len(first.wanted) + len(held_out)) / len(plans[0][0])  # in steps
@@ -153,10 +151,8 @@ def train_epoch(
             timed_from = now, time.process_time(), 1
         elif (late and (number or step >= LEAST_STEPS)) or (first.run.rehearse and step >= REHEARSAL_STEPS):
             break
-    mean_losses, scale = (
-        (total / step).tolist(),
-        steps / (step - timed_from[2]) / len(fits),
-    )  # the one wait for the device
+    mean_losses = (total / step).tolist()  # the epoch's one wait for the device
+    scale = steps / (step - timed_from[2]) / len(fits)
     seconds = (time.monotonic() - timed_from[0]) * scale, (time.process_time() - timed_from[1]) * scale
     guessed = labels[torch.from_numpy(plans[0][0]).to(device)]
     worst = DIVERGED * max(math.log(2), float(loss_of(torch.zeros_like(guessed), guessed, first.member.method)))
@@ -166,8 +162,6 @@ def train_epoch(
         checkpoint, began = model.checkpoint(), time.monotonic()
         values = predict(model.predictor(), model.dataset, to_predict)
         loss = loss if loss < worst and np.isfinite(values).all() else math.nan
-        wanted = None if to_predict is held_out else values[len(held_out) :]
-        epochs.append(
-            Epoch(checkpoint, loss, step / steps, values[: len(held_out)], wanted, *seconds, time.monotonic() - began)
-        )
+        own, wanted = values[: len(held_out)], None if to_predict is held_out else values[len(held_out) :]
+        epochs.append(Epoch(checkpoint, loss, step / steps, own, wanted, *seconds, time.monotonic() - began))
     return epochs

@@ -39,9 +39,8 @@ def checking(recipe: Recipe, folder: Path, workers: Sequence[Worker], clock: Clo
     layout = engine_for(replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded")), "cpu")
     widths = {member.method.name: embedding_width(member, folder) for member in recipe.members()}
     methods = [method for method in recipe.methods if method.name in widths]
-    checks = [
-        [worker.submit(partial(check_method, one, widths[one.name], *layout)) for one in methods] for worker in workers
-    ]
+    jobs = [partial(check_method, method, widths[method.name], *layout) for method in methods]
+    checks = [list(map(worker.submit, jobs)) for worker in workers]
     yield
     with clock.stage("check"):
         for method, check in zip(methods, checks[0], strict=True):
@@ -60,10 +59,8 @@ def plan_fits(recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, wor
         if run.engine == "stacked":
             count = MOST_STACKED * workers * len(recipe.methods)
         members, wanted = recipe.changed({"epochs": 1}).members()[:count], wanted[:REHEARSAL_ROWS]
-    return [
-        Fit(member, run, files, labels, fold_of, wanted)
-        for member, files in zip(members, preparation.prepare(members), strict=True)
-    ]
+    prepared = zip(members, preparation.prepare(members), strict=True)
+    return [Fit(member, run, files, labels, fold_of, wanted) for member, files in prepared]
 
 
 def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) -> Iterator[list[Fit]]:

@@ -26,14 +26,10 @@ class Projection:
         measured = self.record["stage_seconds"]
         rows = [(stage, measured[stage], seconds) for stage, seconds in self.projected.items()]
         rows.append(("total", sum(measured.values()), sum(self.projected.values())))
-        verdict = (
-            f"{'Within' if self.fits() else 'OVER'} the budget of {self.budget_seconds:,.0f} s, "
-            f"less a margin of {safety_margin(self.budget_seconds):.0f} s"
-        )
-        if self.models_that_fit is not None:
-            verdict += (
-                f": {self.models_that_fit:,} models would fit, and the recipe has {self.record['settings']['models']}"
-            )
+        verdict = f"{'Within' if self.fits() else 'OVER'} the budget of {self.budget_seconds:,.0f} s"
+        verdict += f", less a margin of {safety_margin(self.budget_seconds):.0f} s"
+        if (fitting := self.models_that_fit) is not None:
+            verdict += f": {fitting:,} models would fit, and the recipe has {self.record['settings']['models']}"
         return "\n".join([
             f"Projected to {self.train_rows:,} training and {self.test_rows:,} test rows on {self.record['hardware']}:",
             f"{'stage':<12}{'measured, s':>14}{'projected, s':>14}",

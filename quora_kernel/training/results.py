@@ -35,13 +35,8 @@ def write_out_of_fold(
 ) -> dict[str, Any]:
     fold_of, labels = fits[0].fold_of, questions.labels[rows]
     write_csv(run.folder / "oof.csv", oof_columns(questions, fold_of, rows, probabilities))
-    best_threshold, best_f1 = best_cut(labels, probabilities)
-    scores = {
-        "f1": f1(labels, probabilities > cut),
-        "best_threshold": best_threshold,
-        "best_f1": best_f1,
-        "rows": len(rows),
-    }
+    cut_at_best, best = best_cut(labels, probabilities)
+    scores = {"f1": f1(labels, probabilities > cut), "best_threshold": cut_at_best, "best_f1": best, "rows": len(rows)}
     missing = sorted({*range(1, fits[0].run.folds + 1)} - {fit.member.fold for fit in fits})
     return {"out_of_fold": scores | {"folds_missing": missing}} if fits[0].run.folds else {"holdout": scores}
 
@@ -78,14 +73,10 @@ def conclude(run: Run, fits: Sequence[Fit], facts: Mapping[str, Any]) -> dict[st
         return record
     if facts["threshold_remark"]:
         run.clock.log(facts["threshold_remark"])
-    for key, title in (("holdout", "held out"), ("out_of_fold", "out of fold")):
-        if key in facts:
-            run.clock.log(
-                title
-                + ": F1 {f1:.4f}; the best threshold, {best_threshold:.4f}, gives {best_f1:.4f}".format(**facts[key])
-            )
-    summary = "from {models_used} of {} models: {flagged:,} of {test_rows:,} rows are above {threshold:.4f}".format(
-        len(fits), **facts
-    )
-    run.clock.log(f"wrote {run.folder / 'submission.csv'} {summary}" + "".join(f"; {what}" for what in run.gave_up))
+    if scores := facts.get("holdout") or facts.get("out_of_fold"):
+        best = f"the best threshold, {scores['best_threshold']:.4f}, gives {scores['best_f1']:.4f}"
+        run.clock.log(f"{'held out' if 'holdout' in facts else 'out of fold'}: F1 {scores['f1']:.4f}; {best}")
+    written = f"wrote {run.folder / 'submission.csv'} from {facts['models_used']} of {len(fits)} models"
+    flagged = f"{facts['flagged']:,} of {facts['test_rows']:,} rows are above {facts['threshold']:.4f}"
+    run.clock.log("; ".join([f"{written}: {flagged}", *run.gave_up]))
     return record

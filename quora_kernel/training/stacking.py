@@ -27,6 +27,8 @@ def alike_fits(fit: Fit, fits: Sequence[Fit]) -> list[Fit]:
 
 def stack_size(fit: Fit, fits: Sequence[Fit], workers: int) -> int:
     alike = len(alike_fits(fit, fits))
+    if fit.member.method.is_classifier():
+        return 1
     return math.ceil(alike / max(workers, math.ceil(alike / MOST_STACKED)))
 
 
@@ -80,7 +82,7 @@ def stacking_fault(teams: Sequence[Sequence[Fit]], device: str, threads: int) ->
 def probe_stacking(fits: Sequence[Fit], places: dict[Worker, str], threads: int, clock: Clock) -> None:
     """Moves the fits to the padded engine unless the stacked one proves itself."""
     (worker, device), *_ = places.items()
-    firsts = {fit.member.method.name: fit for fit in reversed(fits)}.values()
+    firsts = {fit.member.method.name: fit for fit in reversed(fits) if not fit.member.method.is_classifier()}.values()
     teams = [alike_fits(fit, fits)[: stack_size(fit, fits, len(places))] for fit in firsts]
     with clock.stage("probe"):
         try:

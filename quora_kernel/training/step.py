@@ -32,9 +32,8 @@ def optimizer_for(network: nn.Module, method: Method) -> torch.optim.Optimizer:
 def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: int) -> LRScheduler:
     if method.schedule == "decay":
         return StepLR(optimizer, epoch_steps, method.decay)
-    shape: dict[str, Any] = {"pct_start": 0.095, "anneal_strategy": "linear"} if method.schedule == "linear" else {}
     steps = method.epochs * epoch_steps + 1
-    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40, **shape)
+    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40)
 
 
 class Model:
@@ -47,11 +46,9 @@ class Model:
         self.optimizer = optimizer_for(self.network, self.method)
         self.schedule = schedule_for(self.optimizer, self.method, epoch_steps)
         self.scaler = torch.amp.GradScaler(dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16)
-        self.average = (
-            AveragedModel(self.network, dataset.device, self.moved, use_buffers=True)
-            if self.method.weight_averaging
-            else None
-        )
+        self.average: AveragedModel | None = None
+        if self.method.weight_averaging:
+            self.average = AveragedModel(self.network, dataset.device, self.moved, use_buffers=True)
 
     def step(self, batch: Batch, labels: Tensor) -> Tensor:
         loss = loss_of(self.network(batch), labels, self.method)
@@ -70,12 +67,8 @@ class Model:
 
     def moved(self, average: Tensor, latest: Tensor, updates: Any) -> Tensor:
         """The average is debiased as Adam's are. Otherwise the first, untrained weights linger in a short run."""
-        decay = self.method.weight_averaging
-        return (
-            average + (latest - average) * (1 - decay) / (1 - decay ** (updates + 1))
-            if latest.is_floating_point()
-            else latest
-        )
+        share = (1 - self.method.weight_averaging) / (1 - self.method.weight_averaging ** (updates + 1))
+        return average + share * (latest - average) if latest.is_floating_point() else latest
 
     def predictor(self) -> nn.Module:
         return (self.average.module if self.average and self.average.n_averaged else self.network).eval()

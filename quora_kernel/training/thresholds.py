@@ -6,7 +6,8 @@ F1 is computed here because a search needs it at every cut at once, and importin
 import numpy as np
 
 LARGE_TEST = 2000  # rows; fewer say too little about the quantiles of the probabilities
-MISFIT, ABSURD = 0.03, 0.1  # F1 that a cut loses, on rows that were trained on
+NEAR_BEST, MISFIT, ABSURD = 0.02, 0.04, 0.1  # F1 that a cut loses against the best
+Scored = tuple[np.ndarray, np.ndarray]  # labels and probabilities
 
 
 def f1(labels: np.ndarray, flagged: np.ndarray) -> float:
@@ -26,10 +27,14 @@ def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.nda
     return curve
 
 
-def best_cut(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
-    """The cut with the best F1, halfway between two scores, and that F1."""
+def cuts_between(scores: np.ndarray) -> np.ndarray:
     edges = np.concatenate([[0], np.unique(scores).astype(np.float64)])
-    cuts = (edges[:-1] + edges[1:]) / 2
+    return np.asarray((edges[:-1] + edges[1:]) / 2)
+
+
+def best_cut(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """The cut with the best F1, and that F1."""
+    cuts = cuts_between(scores)
     curve = f1_curve(labels, scores, cuts)
     return float(cuts[curve.argmax()]), float(curve.max())
 
@@ -42,23 +47,24 @@ def cut_for(threshold: float | str, probabilities: np.ndarray) -> float:
     return float(np.quantile(probabilities, float(number), method="hazen") if kind == "rank" else number)
 
 
-def choose_cut(
-    threshold: float | str,
-    test: np.ndarray,
-    seen: tuple[np.ndarray, np.ndarray],
-    held_out: tuple[np.ndarray, np.ndarray],
-) -> tuple[float, str]:
-    """The cut for the test rows, and a remark if it does not suit the models.
+def steady_cut(labels: np.ndarray, scores: np.ndarray) -> float:
+    """The middle one of the cuts that come near the best F1. The very best is mostly luck."""
+    cuts = cuts_between(scores)
+    curve = f1_curve(labels, scores, cuts)
+    return float(np.median(cuts[curve >= curve.max() - NEAR_BEST]))
 
-    `seen` and `held_out` are labels and probabilities: of rows that were trained on, and that were not.
-    """
-    guarded = threshold == "tuned" or str(threshold).startswith("auto:")
-    population = np.concatenate([test, seen[1]]) if guarded and len(test) < LARGE_TEST else test
+
+def choose_cut(threshold: float | str, test: np.ndarray, seen: Scored, held_out: Scored) -> tuple[float, str]:
+    """The cut for the test rows, and a remark if the setting does not suit the models on rows that they have seen."""
     if threshold == "tuned":
-        return best_cut(*held_out)[0], ""
-    cut, (better, best_f1) = cut_for(threshold, population), best_cut(*seen)
-    reached = f1(seen[0], seen[1] > cut)
-    remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where {better:.4f} scores {best_f1:.3f}"
-    if guarded and best_f1 - reached > MISFIT:
-        return better, f"{remark}; it is replaced"
-    return cut, f"WARNING: {remark}" if best_f1 - reached > ABSURD else ""
+        return steady_cut(*held_out), ""
+    (labels, scores), guarded = seen, str(threshold).startswith("auto:")
+    cut = cut_for(threshold, np.concatenate([test, scores]) if guarded and len(test) < LARGE_TEST else test)
+    reached, best = f1(labels, scores > cut), best_cut(labels, scores)[1]
+    remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where the best scores {best:.3f}"
+    if guarded and best - reached > MISFIT:
+        # Models are surer of rows that they have seen, so go lower: towards 1.5 times the odds of being insincere.
+        steady, generous = steady_cut(*seen), np.quantile(scores, (1 - labels.mean()) / (1 + labels.mean() / 2))
+        other = float(min(steady, max(generous, (steady + np.median(scores)) / 2)))
+        return other, f"{remark}; it is replaced by {other:.4f}"
+    return cut, f"WARNING: {remark}" if best - reached > ABSURD else ""

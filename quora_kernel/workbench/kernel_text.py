@@ -48,6 +48,9 @@ class Part:
     about: str
     code: str
 
+    def section(self) -> str:
+        return f"{banner(self.title)}{comment(self.about)}\n{self.code}"
+
 
 def literal(value: Any) -> str:
     if isinstance(value, tuple):
@@ -144,6 +147,7 @@ class Kernel:
 
     def code(self, statements: list[Statement]) -> str:
         code = self.bundle.joined(statements)
+        code = re.sub(r"(?m)  # (type: ignore\S*|fmt: skip)$", "", code) if is_ours(statements[0].file) else code
         return (
             re.sub(r"(?m)^LEFT_OUT\b.*", lambda _: self.constants["LEFT_OUT"], code)
             if is_ours(statements[0].file)
@@ -160,16 +164,13 @@ class Kernel:
         )
 
     def script(self) -> str:
-        def section(part: Part) -> str:
-            return f"{banner(part.title)}{comment(part.about)}\n{part.code}"
-
         built = f"Built by quora-kernel {__version__}. The method comes first, and the machinery after it."
         top = comment("\n\n".join(filter(None, [self.title, self.about, f"{built}\n{USAGE}"])))
         return "\n\n".join([
             f"{top}\n{FUTURE}\n{STARTED}\n{self.bundle.import_lines()}\n{self.settings}",
-            *map(section, self.method),
+            *(part.section() for part in self.method),
             banner("The machinery") + comment(f"{ON_MACHINERY} The run starts at the very end.\n\n{self.map()}"),
-            *(section(part) for parts in self.machinery.values() for part in parts),
+            *(part.section() for parts in self.machinery.values() for part in parts),
             f"{banner('The run')}\n{self.late}if __name__ == \"__main__\":\n"
             + self.call("    ", "STARTED", 'globals().get("__file__", "")'),
         ])  # fmt: skip
@@ -203,10 +204,7 @@ class Kernel:
         )
         for part in self.method:
             add(f"## {part.title}", part.about, part.code)
-        folders = [
-            "\n\n".join(f"{banner(one.title)}{comment(one.about)}\n{one.code}" for one in parts)
-            for parts in self.machinery.values()
-        ]
+        folders = ["\n\n".join(one.section() for one in parts) for parts in self.machinery.values()]
         plots = [self.plotting_cell(self.plots)] if self.plots else []
         add(
             "## The machinery",

@@ -1,6 +1,5 @@
 """Quora Insincere Questions Classification, as the workbench sees it."""
 
-import json
 import textwrap
 from collections.abc import Mapping
 from functools import partial
@@ -27,6 +26,7 @@ from quora_kernel.workbench.competition import (
     cells_for,
     parse_probability,
 )
+from quora_kernel.workbench.kernel_text import literal
 from quora_kernel.workbench.user_files import CODE_FIELDS, is_plain_partial
 
 TRAIN_ROWS, TEST_ROWS = 1_306_122, 375_806
@@ -42,6 +42,7 @@ SETTING_GROUPS = {
 PART_MODULES = {
     "engine=stacked": ("engine.stacked", "training.stacking"),
     "synonym_rate": ("data.synonyms",),
+    "a classifier": ("training.classifiers",),
     "clean or features": ("data.hooks",),
 }
 
@@ -78,7 +79,11 @@ def method_modules(recipe: Recipe) -> dict[str, str]:
     ]
     return {
         "quora_kernel.data.tokens": "Tokens",
-        **{module: "The network" for module in networks if module.startswith("quora_kernel.models.")},
+        **{
+            module: "The classifier" if "tfidf" in module else "The network"
+            for module in networks
+            if module.startswith("quora_kernel.models.")
+        },
         "*": "",
         "quora_kernel.training.step": "The loss and the step",
         "quora_kernel.pipeline": "The pipeline",
@@ -89,20 +94,18 @@ def settings_block(recipe: Recipe, lines: SettingLines) -> str:
     hidden = {*left_out(recipe), *["weight"] * (len(recipe.methods) == 1)}
     groups = {title: [key for key in keys.split() if key not in hidden] for title, keys in SETTING_GROUPS.items()}
     if len(recipe.methods) == 1:
-        return lines([recipe.run, *recipe.methods], groups, " " * 4)
-    parts = [
-        f"    {one.name!a}: {{\n{lines([one], groups, ' ' * 8)}    }},\n".replace(
-            f"'{one.name}'", f'"{one.name}"' if '"' not in one.name else f"'{one.name}'", 1
-        )
-        for one in recipe.methods
-    ]
-    return lines([recipe.run], groups, " " * 4) + "".join(parts)
+        return lines([recipe.run, *(one for one in recipe.methods if not one.is_classifier())], groups, " " * 4)
+    parts = {
+        one.name: lines([one], {"": ["weight"]} if one.is_classifier() else groups, " " * 8) for one in recipe.methods
+    }
+    return lines([recipe.run], groups, " " * 4) + "".join(
+        f"    {literal(name)}: {{\n{own}    }},\n" for name, own in parts.items()
+    )
 
 
 def spell_recipe(recipe: Recipe, spell: Spell) -> str:
     def text(value: object) -> str:
-        written = json.dumps(value) if isinstance(value, str) and value.isascii() else ascii(value)
-        return written.replace("{", "{{").replace("}", "}}")
+        return literal(value).replace("{", "{{").replace("}", "}}")
 
     def code(value: Any) -> str:
         if not is_plain_partial(value):

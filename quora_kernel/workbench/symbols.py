@@ -153,7 +153,13 @@ class Sources:
         if statement not in self.uses:
             uses = [use for mention in statement.mentions if (use := self.resolve(statement.file, mention))]
             optional = [use for use in uses if use.symbol.file and use.symbol.file.name in self.left_out]
-            dropped = self.dropped[statement] = list({self.guard_of(statement.file, use): None for use in optional})
+            guards = {self.guard_of(statement.file, use) for use in optional}
+            loops = {
+                one for one in ast.walk(statement.node) if isinstance(one, ast.For) and guards.issuperset(one.body)
+            }
+            dropped = self.dropped[statement] = [
+                one for one in guards | loops if statement.file.parents[one] not in loops
+            ]
             self.uses[statement] = [use for use in uses if not set(dropped) & set(statement.file.ancestors(use.node))]
         return self.uses[statement]
 
@@ -188,8 +194,6 @@ class Sources:
             raise KernelError(
                 f"{file.place(use.node)}: {use.symbol.name} is of an optional part that this kernel lacks"
             )
-        while isinstance(outer := file.parents[guard], ast.For) and outer.body == [guard]:
-            guard = outer
         return guard
 
     def definitions(self, symbol: Symbol) -> list[Statement]:

@@ -74,7 +74,7 @@ def test_what_is_written_is_read_whatever_the_blocks(tmp_path_factory, keys, wid
 
 ROW = np.ones(3, "<f4").tobytes()
 BROKEN = {
-    "line 2: expected a word and 3 numbers with spaces between, not 2": ("glove", b"dog 1 2 3\nbird 1 2"),
+    "line 2: expected a word and 3 numbers, spaces between, not 2": ("glove", b"dog 1 2 3\nbird 1 2"),
     "most lines: expected a word and 2 numbers": ("wiki-news", b"2 2\ndog 1 2 3\ncat 1 2 3\n"),
     "line 2: expected a word and 4 numbers": ("wiki-news", b"2 4\ndog 1 2 3\ncat 1 2 3\n"),
     r"line 1: expected .* spaces between.* starts with 'cat\\t1": ("glove", b"cat\t1 2 3\ndog\t1 2 3\n"),

@@ -146,7 +146,6 @@ def test_the_average_is_debiased_updated_ten_times_an_epoch_and_what_predicts(mo
     [
         ("decay", {0: 1, 99: 1, 100: 0.8, 250: 0.64}),
         ("one-cycle", {0: 0.04, 75: 0.52, 150: 1, 325: 0.5, 500: 0.001}),
-        ("linear", {0: 0.04, 47: 1, 273: 0.5, 500: 0.001}),
     ],
 )
 def test_learning_rates_follow_their_schedule_across_checkpoints(schedule, shares, model_of):

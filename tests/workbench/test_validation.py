@@ -17,7 +17,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.workers import Worker
-from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study
+from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study, score
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.validation import running
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
@@ -47,7 +47,8 @@ def test_the_tuned_threshold_reaches_the_script(validated, tmp_path):
     tuned = load_recipe(config=folder / "out/tuned.toml")
     assert (tuned.methods, tuned.run.device) == (RECIPE.methods, "auto")
     run(build(tuned, tmp_path), folder / "input", "engine=padded", "cores=1", cwd=tmp_path / "out")
-    assert record_in(tmp_path / "out")["threshold"] == study.threshold
+    assert record_in(tmp_path / "out")["settings"]["threshold"] == study.threshold
+    assert score(tmp_path / "out/submission.csv", folder / "input/solution.csv")["f1"] > 0.8
 
 
 def test_the_report_is_self_contained_and_escapes_questions(validated):

@@ -53,7 +53,7 @@ def plot_thresholds(study: Study, curves: Axes, losses: Axes) -> None:
     losses.set(title="Loss against each fold's own best", ylabel="F1 lost", ylim=(0, None))
 
     for axes in (curves, losses):
-        if study.threshold != "expected-f1":
+        if "expected" not in str(study.threshold):
             axes.axvline(float(rank or study.threshold), color=ACCENT, linewidth=1, label="tuned")
         axes.set_xlabel("rank" if rank else "probability")
         axes.legend(frameon=False, fontsize="small")

@@ -21,6 +21,7 @@ MISSING_SHOWN, MISTAKES_SHOWN, LONGEST_SHOWN = 20, 15, 400
 LENGTHS = {"up to 8": 8, "9 to 12": 12, "13 to 19": 19, "20 to 31": 31, "over 31": np.inf}
 UNKNOWN_SHARES = {"none": 0, "up to 5%": 0.05, "5 to 10%": 0.1, "10 to 20%": 0.2, "over 20%": 1}
 CLASSES = np.array(["sincere", "insincere"])
+NO_VECTORS = "This recipe reads no word vectors."
 OFFENSIVE = "These are the data's own questions, which may be offensive."
 
 PAGE = """<!doctype html>
@@ -168,8 +169,8 @@ def study_page(study: Study, preparation: Preparation) -> str:
         "Precision, recall and calibration": [rates, plot_decisions(study), confusion(study)],
         "Threshold rules, and the folds": [study.by_rule, study.by_fold],
         "Ensemble size, and epochs": [study.by_size, study.by_epoch, *parts],
-        "By length, and by share of unknown words": by_kind_of_question(study, files),
-        "Embedding coverage": [coverage(files)],
+        "By length, and by share of unknown words": by_kind_of_question(study, files) if files else [NO_VECTORS],
+        "Embedding coverage": [coverage(files) if files else NO_VECTORS],
         "The most confident mistakes": [OFFENSIVE, mistakes(study, questions.texts, qids=questions.train_qids)],
     })  # fmt: skip
 

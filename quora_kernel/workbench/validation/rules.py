@@ -43,13 +43,13 @@ RULES: dict[str, Callable[[Folds], float | str]] = {
 
 
 def rule_for(run: RunSettings, wanted: str | None = None) -> str:
-    """By default, the rule for the recipe's kind of threshold.
+    """By default ranks, which carry over best to models trained on all rows; or the kind that the user wrote.
 
     Taking the rule that scored best would flatter the headline F1, for differences that are mostly noise.
     """
     if wanted is None:
-        is_rank = "rank" in str(run.threshold) or run.averaging == "rank"
-        return "expected-f1" if "expected" in str(run.threshold) else "least-loss-rank" if is_rank else "least-loss"
+        is_number = str(run.threshold).startswith(("0", ".")) or isinstance(run.threshold, float)
+        return "expected-f1" if run.threshold == "expected-f1" else "least-loss" if is_number else "least-loss-rank"
     if wanted not in RULES:
         raise KernelError(f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}")
     if run.averaging == "rank" and wanted in ("pooled", "least-loss"):

@@ -26,7 +26,19 @@ from quora_kernel.workbench.validation.study import Study
 STUDY_FORMAT = 2
 STUDY_FILES = ("study.json", "rows.csv", "tuned.toml", "report.html", "oof.csv", "test-probabilities.csv")
 # About the machine that validated, which a kernel for Kaggle must not inherit.
-LOCAL_SETTINGS = ("rehearse", "device", "engine", "precision", "cores", "gpus", "input", "output", "vectors", "cache")
+LOCAL_SETTINGS = (
+    "holdout",
+    "rehearse",
+    "device",
+    "engine",
+    "precision",
+    "cores",
+    "gpus",
+    "input",
+    "output",
+    "vectors",
+    "cache",
+)
 
 
 def save_fit(path: Path, fit: Fit) -> None:
@@ -88,8 +100,7 @@ def load_study(
 
 def settings_file(recipe: Recipe, folder: Path, headline: str) -> bytes:
     """For `build --config`, from `folder`."""
-    kept = [] if recipe.run.threshold == "tuned" else ["holdout"]
-    settings = {key: value for key, value in recipe.settings().items() if key not in (*LOCAL_SETTINGS, *kept)}
+    settings = {key: value for key, value in recipe.settings().items() if key not in LOCAL_SETTINGS}
     first = {"recipe": name_from(folder, recipe), "threshold": recipe.run.threshold}
     usage = "Build with: quora-kernel build --config THIS_FILE" + " --recipe YOUR_FILE.py" * (not first["recipe"])
     return f"# {' '.join(headline.split())}\n# {usage}\n{tomli_w.dumps(first | settings)}".encode()

@@ -120,8 +120,10 @@ class Study:
 
     @cached_property
     def threshold(self) -> float | str:
-        """Chosen on all the folds, for the kernel."""
-        return RULES[self.rule](self.folds())
+        """Chosen on all the folds, for the kernel. If the recipe's was guarded, so is a rank that replaces it."""
+        chosen = RULES[self.rule](self.folds())
+        is_guarded = str(self.recipe.run.threshold).startswith(("auto:", "tuned")) and isinstance(chosen, str)
+        return f"auto:{chosen}" if is_guarded else chosen
 
     def tuned(self) -> Recipe:
         weights = {f"{name}.weight": weight for name, weight in self.weights_without(None).items()}

@@ -1,0 +1,50 @@
+"""The default recipe through each interface, from the start of its process to its end.
+
+python -m benchmarks.small_jobs --input DIR [--rows 2000]
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.common import print_table
+from quora_kernel.runtime.workers import scratch_folder
+from quora_kernel.workbench.api import build, load_recipe
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--input", type=Path, required=True, help="with embeddings/ unpacked")
+    parser.add_argument("--rows", type=int, default=2000, help="to train on; a quarter as many are predicted")
+    given, rows = parser.parse_args(), []
+    with scratch_folder() as scratch:
+        for name, count in (("train.csv", given.rows), ("test.csv", given.rows // 4)):
+            pd.read_csv(given.input / name, dtype=str, keep_default_na=False)[:count].to_csv(
+                scratch / name, index=False
+            )
+        settings = {"input": ".", "vectors": str(given.input.resolve())}
+        build(load_recipe(settings=settings), scratch)
+        api = "from quora_kernel.workbench.api import *; "
+        notebook = "import nbclient, nbformat; nbclient.execute(nbformat.read('kernel.ipynb', 4))"
+        jobs = {
+            "The script": ["kernel.py"],
+            "The notebook, with Jupyter's start": ["-c", notebook],
+            "`run_recipe`": ["-c", f"{api}run_recipe(load_recipe(settings={settings}))"],
+            "`cv --folds 3 --set models=2`": [
+                "-c",
+                f"{api}cross_validate(load_recipe(settings={settings | {'models': 2}}), '.', 'cv', 3)",
+            ],
+        }
+        for name, arguments in jobs.items():
+            began = time.monotonic()
+            subprocess.run([sys.executable, *arguments], cwd=scratch, stdout=sys.stderr, check=True)
+            rows.append([name, f"{time.monotonic() - began:.1f}"])
+    print_table([f"{given.rows:,} rows", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Logistic regression on the TF-IDF of words, pairs of words and runs of characters, all hashed."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+
+from quora_kernel.data.fasttext import subwords_of
+from quora_kernel.data.statistics import tally
+from quora_kernel.data.tokens import offsets_of, tokenize
+
+COLUMNS = 2**19  # for words and pairs, and as many for characters
+
+
+def count_terms(texts: Sequence[str]) -> list[sparse.csr_array]:
+    """Words with pairs, and characters. Each distinct word is hashed once; scikit-learn would hash every token."""
+    corpus = tokenize([text.lower() for text in texts])
+    hashes = np.array([zlib.crc32(word.encode()) for word in corpus.words], np.int64)[corpus.tokens]
+    pairs = np.roll(hashes, 1)
+    pairs[corpus.offsets[:-1][np.diff(corpus.offsets) > 0]] = 1  # a first word pairs with the start
+    terms = np.column_stack([hashes, pairs * 1_000_003 + hashes]).ravel() % COLUMNS
+    buckets, owners = subwords_of(corpus.words, COLUMNS)
+    runs = tally(
+        buckets[np.argsort(owners, kind="stable")].astype(np.int32),
+        offsets_of(np.bincount(owners, minlength=len(corpus.words))),
+        COLUMNS,
+    )
+    words = tally(corpus.tokens, corpus.offsets, len(corpus.words))
+    return [tally(terms.astype(np.int32), 2 * corpus.offsets, COLUMNS), words @ runs]
+
+
+class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """It trains on every insincere question, and on at most `most_sincere` others, which bounds its time and memory."""
+
+    def __init__(self, strength: float = 4.0, most_sincere: int = 200_000) -> None:
+        self.strength, self.most_sincere = strength, most_sincere
+
+    def fit(self, texts: Sequence[str], labels: np.ndarray) -> Self:
+        classes = [np.random.default_rng(0).permutation(np.flatnonzero(np.asarray(labels) == one)) for one in (0, 1)]
+        rows = np.concatenate([own[: self.most_sincere] for own in classes])
+        counts = count_terms([texts[row] for row in rows])
+        self.scalers_ = [TfidfTransformer(sublinear_tf=True).fit(own) for own in counts]
+        self.regression_ = LogisticRegression(C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0)
+        self.regression_.fit(self.weighted(counts), np.asarray(labels)[rows])
+        kept = [min(1, self.most_sincere / len(own)) for own in classes]
+        self.regression_.intercept_ += np.log(kept[0] / kept[1])  # undoes the sampling
+        self.classes_ = self.regression_.classes_
+        return self
+
+    def weighted(self, counts: list[sparse.csr_array]) -> sparse.csr_array:
+        return sparse.hstack(
+            [scaler.transform(own, copy=False) for scaler, own in zip(self.scalers_, counts, strict=True)], "csr"
+        )
+
+    def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
+        return np.asarray(self.regression_.predict_proba(self.weighted(count_terms(texts))))

@@ -1,0 +1,52 @@
+"""The guard on a recipe's threshold."""
+
+import numpy as np
+import pytest
+
+from quora_kernel.training.thresholds import best_cut, choose_cut, cut_for, f1
+from quora_kernel.workbench.api import load_recipe, run_recipe, score
+
+NONE = np.zeros(0), np.zeros(0)
+
+
+def scored(rows, rate=0.06, shift=0.0, seed=0):
+    """Labels, and probabilities that are calibrated until their logits are shifted."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(rows) < rate).astype(int)
+    logits = 2.5 * rng.normal(2.5 * labels - 1.25) + np.log(rate / (1 - rate)) + shift
+    return labels, 1 / (1 + np.exp(-logits))
+
+
+@pytest.mark.parametrize("published", [0.36, "rank:0.927", "expected-f1"])
+def test_a_healthy_run_keeps_the_published_threshold(published):
+    _, test = scored(9000, seed=1)
+    assert choose_cut(f"auto:{published}", test, scored(9000), NONE) == (cut_for(published, test), "")
+
+
+@pytest.mark.parametrize("published", [0.36, "rank:0.927", "expected-f1"])
+@pytest.mark.parametrize(("rate", "shift"), [(0.06, -6), (0.06, 5), (0.5, 0), (0.5, -4), (0.01, 3)])
+def test_a_guarded_threshold_stays_near_the_best_however_the_models_are_off(published, rate, shift):
+    labels, test = scored(20_000, rate, shift, seed=1)
+    cut, _ = choose_cut(f"auto:{published}", test, scored(9000, rate, shift), NONE)
+    assert f1(labels, test > cut) > best_cut(labels, test)[1] - 0.05
+
+
+@pytest.mark.parametrize("published", ["rank:0.927", "expected-f1"])
+@pytest.mark.parametrize(("test", "flagged"), [([0.19], False), ([0.8, 0.85, 0.9, 0.95, 0.99], True)])
+def test_a_tiny_test_set_is_judged_as_in_a_large_one(published, test, flagged):
+    cut, _ = choose_cut(f"auto:{published}", np.array(test), scored(9000), NONE)
+    assert set(np.array(test) > cut) == {flagged}
+
+
+def test_a_threshold_that_the_user_wrote_is_kept_with_a_warning():
+    cut, remark = choose_cut(0.36, scored(9000, shift=-6, seed=1)[1], scored(9000, shift=-6), NONE)
+    assert (cut, remark[:24]) == (0.36, "WARNING: threshold 0.36 ")
+
+
+def test_an_undertrained_run_submits_at_another_threshold_and_says_so(demo, in_process, tmp_path, capsys):
+    settings = {"input": str(demo), "output": str(tmp_path), "models": 1, "epochs": 3, "hidden": 16, "device": "cpu"}
+    record = run_recipe(load_recipe("pme-ema", settings=settings))
+    scores = score(tmp_path / "submission.csv", demo / "solution.csv", tmp_path / "probabilities.csv")
+    assert scores["f1"] > scores["best_f1"] - 0.1
+    assert record["threshold_remark"].endswith(f"it is replaced by {record['threshold']:.4f}")
+    assert record["threshold_remark"] in capsys.readouterr().out
