@@ -17,7 +17,7 @@ from quora_kernel.training.ensemble import average, out_of_fold
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.planning import checking, places_for, plan_fits, train_ensemble
-from quora_kernel.training.results import conclude, training_facts, write_out_of_fold, write_submission
+from quora_kernel.training.results import conclude, hardware_of, training_facts, write_out_of_fold, write_submission
 from quora_kernel.training.thresholds import choose_cut
 
 
@@ -31,8 +31,8 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
         folder, clock = find_questions(settings.input, vectors=not settings.vectors), run.clock
         vectors = Path(settings.vectors or folder).expanduser()
         places = places_for(workers, run.devices, settings, settings.models)
-        with checking(recipe, vectors, list(places), clock), clock.stage("read"):
-            clock.log(f"{recipe.name} on {run.hardware(cores)}; input in {folder}")
+        with checking(recipe, vectors, places, clock), clock.stage("read"):
+            clock.log(f"{recipe.name} on {hardware_of(run, settings, cores)}; input in {folder}")
             questions = read_questions(folder)
             fold_of = assign_folds(questions.texts, questions.labels, settings.folds, settings.holdout)
 

@@ -31,7 +31,7 @@ class RunSettings(KernelSettings):
     """What holds for the whole run."""
 
     models: int = option(6, "how many models to average, if the clock allows", low=1, high=1000)
-    threshold: float | str = option("auto:0.36", '0.36, "rank:0.927" or "tuned"; auto: checks that it fits', object)
+    threshold: float | str = option("auto:0.36", '0.36, "rank:0.9" or "tuned"; auto: may replace a misfit', object)
     averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
     folds: int = option(0, "each model leaves one of this many folds out; 0 for none", high=1000)
     holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
@@ -51,10 +51,7 @@ class RunSettings(KernelSettings):
                 f'one of those after "auto:", or "tuned", not {self.threshold!r:.60}'
             )
         if self.averaging == "rank" and not re.search("rank|expected|tuned", str(self.threshold)):
-            raise KernelError(
-                f'threshold {self.threshold} is a probability, but averaging is "rank": '
-                'write a rank such as "rank:0.927", or set averaging to "mean"'
-            )
+            raise KernelError(f'threshold {self.threshold} is a probability, but averaging "rank" needs "rank:0.927"')
         if self.folds == 1 or (self.folds and self.holdout):
             raise KernelError("folds is 0, or 2 and more with no holdout")
         if self.threshold == "tuned" and not (self.folds or self.holdout):

@@ -15,6 +15,7 @@ from torch import nn
 from quora_kernel.models.gru import GRU_CELL
 from quora_kernel.models.recurrent import Recurrent
 from quora_kernel.models.stats_gru import StatsGru
+from quora_kernel.runtime.devices import cpu_has
 from quora_kernel.settings import Method, Recipe
 from quora_kernel.training.fit import load_models, train_epoch
 from quora_kernel.workbench.api import KernelError, build, check_recipe, cross_validate, load_recipe, run_recipe, score
@@ -67,9 +68,18 @@ class Batch(Base):
         self.head[2].p = dropout
 
 
+RULES = []
+print = functools.partial(print, flush=True)
+
+
+@RULES.append
+def only_registered(text):
+    return text.replace("so", "very")
+
+
 @functools.lru_cache
 def predict(text):
-    return h.tokenize(text) if time() and np else text
+    return RULES[0](h.tokenize(text)) if time() and np else print(text)
 
 
 FIRST = Method("first", functools.partial(Batch, dropout=SETTINGS["dropout"]), clean=predict)
@@ -167,6 +177,7 @@ class Mistaken(nn.Module):
             lambda self, batch, states: batch.pool(states).max[:, :1],
             r"a logit for each row, \(8,\), and not .*\(8, 1\)",
         ),
+        (lambda self, batch, states: states.mean() * 0 + batch.ids().cumsum(0)[:, 0], "depends on the other questions"),
         (lambda self, batch, states: nn.functional.dropout(batch.pool(states).max).sum(1), "predicts at random"),
     ],
 )
@@ -193,6 +204,24 @@ def test_plain_pytorch_trains_on_every_engine(name, engine, fits_of):
     for _ in range(2):
         fit.add(*train_epoch([fit], "cpu"))
     assert fit.epochs[1].loss < 0.8 * fit.epochs[0].loss
+
+
+@pytest.mark.skipif(not cpu_has("avx512bf16"), reason="needs bf16 instructions")
+def test_torchs_own_layers_take_states_and_vectors_in_16_bits():
+    class SideBySide(nn.Module):
+        def __init__(self, embedding_width, statistics_width, hidden):
+            super().__init__()
+            self.rnns = nn.ModuleList(Recurrent(GRU_CELL, 6, size, nn.Linear(embedding_width, 6)) for size in (3, 5))
+            self.head = nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 1))
+
+        def forward(self, batch):
+            states = torch.cat([batch.read(rnn) for rnn in self.rnns], -1)
+            seen.add(states.dtype)
+            return batch.pool(self.head(states)).max[:, 0]
+
+    seen = set()
+    check_recipe(Method("side", SideBySide), 12)
+    assert seen == {torch.bfloat16, torch.float32}
 
 
 def test_an_error_in_a_file_shows_its_line(tmp_path):

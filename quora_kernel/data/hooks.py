@@ -9,7 +9,7 @@ import numpy as np
 
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.workers import Worker, result_of, wait_for
+from quora_kernel.runtime.workers import Worker, result_of
 
 JOBS_PER_WORKER = 25  # enough for a smooth progress bar, and few enough that a large table travels cheaply
 
@@ -22,8 +22,7 @@ def in_workers(
     with clock.stage(title), clock.progress(title, len(texts)) as show:
         parts = zip(range(0, len(texts), size), cycle(workers))
         for future in [worker.submit(partial(job, texts[start : start + size])) for start, worker in parts]:
-            wait_for(future, clock.check)
-            results.append(result_of(future, f"{title} failed: "))
+            results.append(result_of(future, f"{title} failed: ", clock.check))
             show(min(size * len(results), len(texts)))
     return results
 

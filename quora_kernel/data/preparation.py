@@ -20,7 +20,7 @@ from quora_kernel.data.vector_files import vector_path
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import torch_threads
 from quora_kernel.runtime.store import Store, digest, fingerprint
-from quora_kernel.runtime.workers import Worker, result_of, wait_for
+from quora_kernel.runtime.workers import Worker, result_of
 from quora_kernel.settings import VECTOR_FILES, Member, Method
 from quora_kernel.training.classifiers import packed_texts
 
@@ -59,18 +59,16 @@ class Preparation:
 
     def store_for(self, clean: Callable[[str], str] | None) -> Store:
         """A cache's store is named for the questions and for the code that prepares them."""
-        parent, texts = Path(self.cache).expanduser().resolve(), self.questions.texts
-        if self.cache and parent.is_relative_to("/kaggle/working"):
+        parent, texts, scratch = Path(self.cache).expanduser().resolve(), self.questions.texts, self.workers[0].scratch
+        if not self.cache:
+            return Store(scratch / str(id(clean)))
+        if parent.is_relative_to("/kaggle/working"):
             self.clock.log("the cache is off, as it would be written into Kaggle's output")
-        elif self.cache:
-            parts = [digest("\0".join(texts[start : start + 10_000])) for start in range(0, len(texts), 10_000)]
-            paths = [path.resolve() for file in VECTOR_FILES if (path := vector_path(self.folder, file)).exists()]
-            stamps = [
-                len(self.questions.labels),
-                *((path, path.stat().st_size, path.stat().st_mtime) for path in paths),
-            ]
-            return Store(parent / digest(fingerprint(Preparation, clean), repr(stamps), *parts))
-        return Store(self.workers[0].scratch / str(id(clean)))
+            parent = scratch
+        parts = [digest("\0".join(texts[start : start + 10_000])) for start in range(0, len(texts), 10_000)]
+        paths = [path.resolve() for file in VECTOR_FILES if (path := vector_path(self.folder, file)).exists()]
+        stamps = [len(self.questions.labels), *((path, path.stat().st_size, path.stat().st_mtime) for path in paths)]
+        return Store(parent / digest(fingerprint(Preparation, clean), repr(stamps), *parts))
 
     def fill(self, store: Store, members: Sequence[Member]) -> None:
         methods, workers, clock = [member.method for member in members], self.workers, self.clock
@@ -93,8 +91,7 @@ class Preparation:
         self.store_vectors(store, blocks, methods)
         if fasttext:
             with clock.stage("fasttext"):
-                wait_for(fasttext, clock.check)
-                self.fasttext_seconds += result_of(fasttext, "fastText failed; fasttext_width = 0 does without it: ")
+                self.fasttext_seconds += result_of(fasttext, "fastText failed: ", clock.check)
 
     def texts_for(self, method: Method) -> list[str]:
         if method.clean:

@@ -87,7 +87,8 @@ class RaggedBatch:
 
     def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
         def project(vectors: Tensor) -> Tensor:
-            return pad_to(layer.project(layer.word_layers(vectors).to(self.vectors.dtype)), LANES)
+            projected = layer.project(layer.word_layers(vectors).to(self.vectors.dtype))
+            return pad_to(projected.view(len(vectors), *projected.shape[-3:]), LANES)  # the scan checks no index
 
         if states is not None:
             inputs, words = project(self.unpadded(states).to(self.vectors.dtype)), np.arange(len(self.words))

@@ -135,8 +135,10 @@ def loop(stop: Value, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
         yield Value(stop.builder, index)
 
 
-def bits_of(tensor: Tensor) -> np.ndarray:
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+def as_array(given: Any) -> np.ndarray:
+    if isinstance(given, Tensor):
+        given = (given.view(torch.uint16) if given.dtype == torch.bfloat16 else given).numpy(force=True)
+    return np.ascontiguousarray(given)
 
 
 def compiled(function: Callable[..., None]) -> Callable[..., None]:
@@ -149,8 +151,4 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
 
     body = intrinsic(lambda _, arrays: (numba.none(arrays), generate))
     machine_code = numba.njit(lambda arrays: body(arrays), nogil=True, no_cfunc_wrapper=True)
-
-    def call(*arguments: Any) -> None:
-        machine_code(tuple(np.ascontiguousarray(bits_of(one) if isinstance(one, Tensor) else one) for one in arguments))
-
-    return call
+    return lambda *arguments: machine_code(tuple(map(as_array, arguments)))

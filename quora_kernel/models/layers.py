@@ -1,5 +1,7 @@
 """Layers to build a network from, besides torch's own."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -46,3 +48,14 @@ class Attention(nn.Module):
         weights = self.score(states).mT.masked_fill(~mask[:, None], -torch.inf).softmax(-1)  # (rows, 1, steps)
         pooled: Tensor = (weights @ states)[:, 0]
         return pooled
+
+
+def take_any_precision(network: nn.Module) -> None:
+    """Let torch's own layers take vectors and states in 16 bits, so that a network runs on any machine."""
+    for name, layer in network.named_modules():
+        if type(layer).__module__.startswith("torch") and list(layer.parameters(False)) and "directions." not in name:
+            layer.register_forward_pre_hook(widen)
+
+
+def widen(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(one.float() if isinstance(one, Tensor) and one.is_floating_point() else one for one in inputs)

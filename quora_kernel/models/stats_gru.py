@@ -20,6 +20,7 @@ class StatsGru(nn.Module):
         )  # fmt: skip
 
     def forward(self, batch: Batch) -> Tensor:
-        pools = batch.pool(batch.read(self.recurrent))
+        states = batch.read(self.recurrent)  # for plain PyTorch, batch.padded(states) gives a tensor and a mask
+        pools = batch.pool(states)  # max, mean, first and last, each (rows, 2 * hidden)
         logits: Tensor = self.head(torch.cat([*pools, self.statistics(batch.statistics)], 1))
         return logits[:, 0]

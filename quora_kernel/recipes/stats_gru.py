@@ -1,7 +1,7 @@
 """After the 2nd place, by takapt (discussion 81137), which scored F1 0.70974 in 5-fold cross-validation.
 
 A bidirectional GRU reads frozen word vectors. Its pooled states join some counts of the question's
-text in a small head. Six seeds are averaged, and a question is flagged above a tuned threshold.
+text in a small head. Six seeds are averaged, and a question is flagged above 0.36.
 """
 
 from quora_kernel.models.stats_gru import StatsGru

@@ -8,6 +8,7 @@ import dis
 import hashlib
 import io
 import pickle
+import re
 import sys
 import sysconfig
 import zlib
@@ -36,8 +37,8 @@ def digest(*parts: str | bytes) -> str:
 
 def is_library(file: str) -> bool:
     """Whether a source file is Python's own or an installed package's, other than this one."""
-    installed = file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file
-    return installed and "quora_kernel" not in Path(file).parts
+    installed = re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file)
+    return installed[1] != "quora_kernel" if installed else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
 
 
 def names_in(code: CodeType, operation: str) -> list[str]:
@@ -63,8 +64,9 @@ def fingerprint(*values: object) -> str:
         if isinstance(value, FunctionType) and not is_library((code := value.__code__).co_filename):
             named = [value.__globals__.get(name) for name in names_in(code, "LOAD_GLOBAL")]
             specs = [find_spec(name.partition(".")[0]) for name in names_in(code, "IMPORT_NAME") if name]
-            files = [Path(spec.origin) for spec in specs if spec and spec.has_location and spec.origin]
-            imported = [file.read_bytes() for file in files if not is_library(str(file))]
+            local = [Path(f"{one.origin}") for one in specs if one and one.cached and not is_library(f"{one.origin}")]
+            nearby = [one for file in local for one in file.parent.glob("**/" * (file.stem == "__init__") + "*.py")]
+            imported = [path.read_bytes() for path in sorted(nearby)]  # what it imports as it runs can't be followed
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return [code, value.__defaults__, value.__kwdefaults__, cells, named, imported]
         if isinstance(value, type | ModuleType):
@@ -76,10 +78,9 @@ def fingerprint(*values: object) -> str:
             return [members, getattr(value, "__bases__", None)]
         if isinstance(value, Tensor | ir.Type):  # their pickles hold addresses and caches
             return [value.tolist() if isinstance(value, Tensor) else str(value)]
-        if wrapped := getattr(value, "fget", None) or getattr(value, "__wrapped__", None):
-            return [wrapped]
-        if isinstance(value, cached_property):
-            return [value.func]
+        for inner in ("fget", "__wrapped__", *["func"] * isinstance(value, cached_property)):
+            if getattr(value, inner, None):
+                return [getattr(value, inner)]
         if isinstance(value, FunctionType) or type(value) in copyreg.dispatch_table:
             return value.__qualname__ if isinstance(value, FunctionType) else None
         try:

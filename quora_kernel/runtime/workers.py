@@ -7,7 +7,6 @@ import os
 import pickle
 import shutil
 import signal
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from functools import cached_property, lru_cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import CodeType
 from typing import Any
 
@@ -32,17 +32,13 @@ ONE_THREAD = dict.fromkeys(
 )  # a job may ask for more
 
 
-def cached_again(function: Callable[..., object], parameters: dict[str, Any]) -> object:
-    return lru_cache(**parameters)(function)
-
-
 def pickle_job(job: Callable[[], object]) -> bytes:
     """A script's functions go by value, with what they name. These kinds of thing need help with that."""
     reducers: dict[type, Callable[[Any], object]] = {
         CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # keeps its file's name, for tracebacks
         cached_property: lambda cached: (cached_property, (cached.func,), {"attrname": cached.attrname}),
         type(torch.ops): lambda _: (getattr, (torch, "ops")),
-        type(lru_cache(len)): lambda cached: (cached_again, (cached.__wrapped__, cached.cache_parameters())),
+        type(lru_cache(len)): lambda cached: (lru_cache(**cached.cache_parameters()), (cached.__wrapped__,)),
     }
     return bytes(reduction.dumps(job, reducers))
 
@@ -63,13 +59,10 @@ def run_job(job: bytes) -> object:
     return attempt(lambda: pickle.loads(job)())
 
 
-def wait_for(future: Future[Any], tick: Callable[[], None]) -> None:
+def result_of(future: Future[Any], prefix: str = "", tick: Callable[[], None] = lambda: None) -> Any:
+    """Waits for a job. Source lines are looked up here, since a worker can't see a notebook's cells."""
     while not wait([future], timeout=0.2).done:
         tick()
-
-
-def result_of(future: Future[Any], prefix: str = "") -> Any:
-    """Waits for a job. Source lines are looked up here, since a worker can't see a notebook's cells."""
     try:
         result, error, frames = future.result()
     except BrokenExecutor:
@@ -124,13 +117,13 @@ class Worker:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+def start_workers(count: int) -> Iterator[list[Worker]]:
+    """They share a scratch folder, which they remove if this process is killed."""
+    with TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as scratch, ExitStack() as stack:
+        yield [stack.enter_context(closing(Worker(Path(scratch)))) for _ in range(count)]
 
 
 @contextmanager
-def start_workers(count: int) -> Iterator[list[Worker]]:
-    """They share a scratch folder, which they remove if this process is killed."""
-    with scratch_folder() as scratch, ExitStack() as stack:
-        yield [stack.enter_context(closing(Worker(scratch))) for _ in range(count)]
+def scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from quora_kernel.data.statistics import COUNT_COLUMNS
@@ -17,9 +18,7 @@ def longest_first(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-lengths[rows], kind="stable")]
 
 
-def draw_batches(
-    rows: np.ndarray, lengths: np.ndarray, steps: int, method: Method, rng: np.random.Generator
-) -> list[np.ndarray]:
+def draw_batches(rows: np.ndarray, lengths: np.ndarray, steps: int, method: Method, rng: Generator) -> list[np.ndarray]:
     """Every row once. Random batches are the default, since batches of one length train worse."""
     order = longest_first(rng.permutation(rows), lengths) if method.batches == "sorted" else rng.permutation(rows)
     batches = np.array_split(order, steps)

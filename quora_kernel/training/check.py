@@ -25,7 +25,7 @@ MIXES_QUESTIONS = (
 SEES_PADDING = "a question's prediction depends on how far it is padded; batch.padded() gives a mask to prevent that"
 
 
-def check_method(method: Method, width: int, engine: str, dtype: torch.dtype) -> str:
+def check_method(method: Method, width: int, engine: str, dtype: torch.dtype, device: str = "cpu") -> str:
     """Raises an error, or returns a warning or "". `width` is the embedding's."""
     if method.is_classifier():
         check_classifier(method.network)
@@ -39,6 +39,7 @@ def check_method(method: Method, width: int, engine: str, dtype: torch.dtype) ->
     vectors = torch.randn(int(lengths.sum()) + 1, width, generator=generator)
     statistics = torch.randn(len(lengths), counts or 1, generator=generator)
     arrays = {"tokens": torch.arange(1, len(vectors)), "offsets": offsets, "block": vectors, "statistics": statistics}
+    arrays, rows = {name: array.to(device) for name, array in arrays.items()}, rows.to(device)
     method = replace(method, statistics="all", synonym_rate=0)
     model = Model(Dataset(arrays, method, engine, dtype), seed=0, epoch_steps=1)
 
@@ -53,6 +54,8 @@ def check_method(method: Method, width: int, engine: str, dtype: torch.dtype) ->
     if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad and loss.isfinite()):
         raise KernelError(f"the loss must be one finite number with a gradient, and not {loss!r:.80}")
     loss.backward()
+    if device != "cpu":  # the rest needs sums that come out the same each time
+        return ""
     model.network.eval()
     with torch.no_grad():
         plain, before = Dataset(arrays, method, "padded", torch.float32), logits(model.dataset, rows)
@@ -60,8 +63,9 @@ def check_method(method: Method, width: int, engine: str, dtype: torch.dtype) ->
         if not before.equal(logits(model.dataset, rows)):
             raise KernelError("it predicts at random; F.dropout needs training=self.training, or use nn.Dropout")
         # Every other question changes. No shape does, so the rest must come out the same even in bf16.
-        vectors[1:][torch.from_numpy(np.repeat(rows.numpy() % 2 == 0, lengths))] *= -3
-        statistics[::2] *= -3
+        changed = torch.from_numpy(np.repeat(rows.numpy() % 2 == 0, lengths))
+        arrays["tokens"][changed], statistics[::2] = arrays["tokens"][changed].roll(1), -3 * statistics[::2]
+        vectors[1:][changed] *= -3
         if not torch.allclose(before[1::2], logits(model.dataset, rows)[1::2], 1e-6, 1e-7):
             raise KernelError(MIXES_QUESTIONS)
     return SEES_PADDING if sees_padding else ""

@@ -1,5 +1,6 @@
 """Gives the fits' epochs to the workers, within the budget. The kernel and `cv` both train through this."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -18,6 +19,7 @@ from quora_kernel.training.stacking import stack_size, stack_with
 from quora_kernel.training.thresholds import best_cut, log_loss
 
 CAUTION = 1.05  # on estimates from measured rates
+DEVICE_FAULT = re.compile("CUDA error|cuDNN error")  # others are the model's own, and would follow it
 
 
 def epoch_job(fits: Sequence[Fit], device: str, threads: int, **options: Any) -> list[Epoch]:
@@ -101,7 +103,7 @@ class Dispatcher:
         except KernelError as error:
             fault, device = str(error), self.places[worker]
             worker.close()  # a CUDA fault spoils its process for good
-            if device.startswith("cuda") and len(self.places) > 1:
+            if device.startswith("cuda") and len(self.places) > 1 and DEVICE_FAULT.search(fault):
                 del self.places[worker]
                 self.give_up(f"{device} left out, and its models move to another GPU: {fault}")
                 return []

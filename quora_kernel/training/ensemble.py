@@ -13,7 +13,7 @@ def ranks(values: np.ndarray) -> np.ndarray:
     """Between 0 and 1, and never either. Equal values share the middle of their ranks."""
     from scipy.stats import rankdata  # slow to import, and few runs need it
 
-    return (rankdata(values) - 0.5) / len(values)  # type: ignore[no-any-return]
+    return np.asarray((rankdata(values) - 0.5) / len(values))
 
 
 def average(predictions: Mapping[Member, np.ndarray], averaging: str) -> np.ndarray:

@@ -87,8 +87,7 @@ def engine_for(run: RunSettings, device: str) -> tuple[str, torch.dtype]:
 def settle_worker(device: str, threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
-    for dtype in (np.float32, np.float64):
-        np.finfo(dtype)  # NumPy 2.1 warns if it first looks at these when denormals are off
+    np.finfo(np.float32), np.finfo(np.float64)  # NumPy 2.1 warns if it first looks at these when denormals are off
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise take a slow path
     if device != "cpu":
         torch.cuda.set_device(device)

@@ -1,9 +1,10 @@
 """From a recipe to fits on workers: who trains where, the check before it, and what to do if a device fails."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from quora_kernel.data.preparation import Preparation
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.run import Run
-from quora_kernel.runtime.workers import Worker, result_of, wait_for
+from quora_kernel.runtime.workers import Worker, result_of
 from quora_kernel.settings import Recipe, RunSettings
 from quora_kernel.training.check import check_method
 from quora_kernel.training.dispatch import Dispatcher
@@ -34,19 +35,29 @@ def places_for(workers: Sequence[Worker], devices: Sequence[str], run: RunSettin
 
 
 @contextmanager
-def checking(recipe: Recipe, folder: Path, workers: Sequence[Worker], clock: Clock) -> Iterator[None]:
-    """Check each method on the CPU while the body runs. Every worker does, since each has to compile its loops."""
-    layout = engine_for(replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded")), "cpu")
+def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock) -> Iterator[None]:
+    """Check each method while the body runs. Every worker does, since each has to compile its loops.
+
+    A failure on a GPU alone is only a warning, as the run may still get by on the CPU.
+    """
+    plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
     widths = {member.method.name: embedding_width(member, folder) for member in recipe.members()}
-    methods = [method for method in recipe.methods if method.name in widths]
-    jobs = [partial(check_method, method, widths[method.name], *layout) for method in methods]
-    checks = [list(map(worker.submit, jobs)) for worker in workers]
+    methods, checks = [method for method in recipe.methods if method.name in widths], {}
+    for worker, place in places.items():
+        for method, device in product(methods, dict.fromkeys(["cpu", place])):
+            job = partial(check_method, method, widths[method.name], *engine_for(plain, device), device)
+            checks[method.name, device] = worker.submit(job)
     yield
     with clock.stage("check"):
-        for method, check in zip(methods, checks[0], strict=True):
-            wait_for(check, clock.check)
-            if warning := result_of(check, f"{method.name} fails its check: "):
-                clock.log(f"WARNING: in {method.name}, {warning}")
+        for (name, device), check in checks.items():
+            try:
+                warning = result_of(check, f"{name} fails its check on {device}: ", clock.check)
+            except KernelError as error:
+                if device == "cpu":
+                    raise
+                warning = str(error)
+            if warning:
+                clock.log(f"WARNING: in {name}, {warning}")
 
 
 def plan_fits(recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, workers: int) -> list[Fit]:

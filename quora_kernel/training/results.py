@@ -9,6 +9,7 @@ from quora_kernel.data.questions import Questions
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.run import Run
+from quora_kernel.settings import RunSettings
 from quora_kernel.training.dispatch import Dispatcher, measured_costs, named
 from quora_kernel.training.ensemble import counted
 from quora_kernel.training.fit import Fit, engine_for
@@ -22,11 +23,9 @@ def write_submission(run: Run, qids: Sequence[str], probabilities: np.ndarray, c
     return {"threshold": cut, "flagged": int(np.sum(probabilities > cut))}
 
 
-def oof_columns(
-    questions: Questions, fold_of: np.ndarray, rows: np.ndarray, probabilities: np.ndarray
-) -> dict[str, Any]:
+def oof_columns(questions: Questions, fold_of: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
     qids = [questions.train_qids[row] for row in rows.tolist()]
-    columns = {"fold": fold_of[rows], "target": questions.labels[rows], "probability": probabilities}
+    columns = {"fold": fold_of[rows], "target": questions.labels[rows], "probability": scores}
     return {"row": rows.tolist(), "qid": qids} | {name: values.tolist() for name, values in columns.items()}
 
 
@@ -41,15 +40,19 @@ def write_out_of_fold(
     return {"out_of_fold": scores | {"folds_missing": missing}} if fits[0].run.folds else {"holdout": scores}
 
 
+def hardware_of(run: Run, settings: RunSettings, cores: int) -> str:
+    engine, dtype = engine_for(settings, run.devices[0])
+    return f"{run.hardware(cores, dtype)}, {engine} engine"
+
+
 def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> dict[str, Any]:
     fits, workers = dispatcher.fits, len(dispatcher.places)
-    engine, dtype = engine_for(fits[0].run, run.devices[0])
     rows = np.array([len(fits[0].training_rows()), len(fits[0].wanted) + len(fits[0].held_out())])
     rates = {name: rows / costs for name, costs in measured_costs(fits).items() if costs.all()}
     return {
         "models_finished": 0 if fits[0].run.rehearse else len(dispatcher.in_state("finished")),
         "models_used": 0 if fits[0].run.rehearse else len(counted(fits)),
-        "hardware": f"{run.hardware(dispatcher.cores, dtype)}, {engine} engine",
+        "hardware": hardware_of(run, fits[0].run, dispatcher.cores),
         "train_rows": len(questions.labels),
         "test_rows": len(questions.test_qids),
         "workers": workers,

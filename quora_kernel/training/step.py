@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
 from torch.optim.swa_utils import AveragedModel
 
+from quora_kernel.models.layers import take_any_precision
 from quora_kernel.models.recurrent import Batch
 from quora_kernel.settings import Method
 from quora_kernel.training.batches import Dataset
@@ -16,7 +17,7 @@ AVERAGE_UPDATES = 10  # of the weights' moving average, in an epoch
 
 
 def loss_of(logits: Tensor, labels: Tensor, method: Method) -> Tensor:
-    if method.loss:
+    if method.loss:  # from Method(..., loss=f)
         return method.loss(logits, labels)  # type: ignore[no-any-return]
     weights = 1 + (method.positive_weight - 1) * labels
     return nn.functional.binary_cross_entropy_with_logits(logits, labels, weights)
@@ -43,6 +44,9 @@ class Model:
         torch.manual_seed(seed)
         self.dataset, self.method, self.epoch_steps = dataset, dataset.method, epoch_steps
         self.network: nn.Module = self.method.network(*dataset.widths, self.method.hidden).to(dataset.device)
+        take_any_precision(self.network)
+        if isinstance(self.method.loss, nn.Module):
+            self.method.loss.to(dataset.device)
         self.optimizer = optimizer_for(self.network, self.method)
         self.schedule = schedule_for(self.optimizer, self.method, epoch_steps)
         self.scaler = torch.amp.GradScaler(dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.workbench.source_files import (
-    Definition,
-    ImportStatement,
-    SourceFile,
-    Statement,
-    rewritten,
-)
-from quora_kernel.workbench.symbols import Sources, Symbol, is_ours
+from quora_kernel.workbench.rewriting import rewritten
+from quora_kernel.workbench.source_files import Definition, ImportStatement, SourceFile, Statement
+from quora_kernel.workbench.symbols import Sources, Symbol, Use, is_ours
 
 # From the package lists and tests of Kaggle/docker-python, with what torch, numba and ipykernel depend on.
 KAGGLE_PACKAGES = frozenset({
@@ -59,90 +56,63 @@ class Bundle(Sources):
         if any(one.name in ("globals", "eval") for other in file.statements for one in other.mentions):
             return True
         if isinstance(node, Definition):
-            return not self.hoist and statement.calls()  # a decorator may register it
-        targets = (
-            node.targets
-            if isinstance(node, ast.Assign)
-            else [node.target]
-            if isinstance(node, ast.AnnAssign)
-            else [node]
-        )
-        if not all(isinstance(target, ast.Name) for target in targets):
-            return True
-        # What is made of our recipes and methods is spelled out at the script's end.
-        return statement.calls() and not any(
-            is_ours(one.file) for one in self.reachable(use.symbol for use in self.uses_of(statement))
-        )
+            return bool(node.decorator_list)  # which may register it
+        match node:
+            case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()):
+                # A call may have an effect, unless it only makes recipes: the script's end spells those out.
+                return statement.calls() and not any(is_ours(one.file) for one in self.needs_of(statement))
+        return True
+
+    def needs_of(self, statement: Statement) -> Iterator[Statement]:
+        return self.reachable(use.symbol for use in self.uses_of(statement))
 
     def finish(self, reserved: Iterable[str] = ()) -> None:
         """Take in what the user's files do besides, check it all, and give each symbol its name."""
         for statement in list(self.order):
             if not is_ours(statement.file) and self.has_effect(statement):
-                self.kept.update([statement, *self.reachable(use.symbol for use in self.uses_of(statement))])
-        kept = sorted(
-            (one for one in self.order if one in self.kept),
-            key=lambda one: (is_ours(one.file), one.file.name != "__main__"),
-        )
+                self.kept.update([statement, *self.needs_of(statement)])
+        kept = [statement for statement in self.order if statement in self.kept]
         for statement in kept:
-            self.check(statement)
-        uses = [use for statement in kept for use in self.uses_of(statement)]
-        uses.sort(key=lambda use: not use.symbol.name.startswith("builtins."))
-        hidden, first_names = dict[Symbol, set[str]](), dict[Symbol, str]()
-        for use in uses:
-            hidden.setdefault(use.symbol, set()).update(use.mention.hidden)
-            plain = use.symbol.name.rpartition(".")[2]
-            first_names.setdefault(
-                use.symbol, plain if use.symbol.file or use.node is not use.mention.node else use.mention.name
-            )
-        taken = set(reserved)
-        for symbol, name in (
-            {one: one.name.rpartition(".")[2] for one in self.wanted if one not in first_names} | first_names
-        ).items():
-            self.names[symbol] = next(
-                one for one in names_for(symbol, name) if one not in taken and one not in hidden.get(symbol, ())
-            )
+            self.check_names(statement)
+            self.check_packages(statement)
+        kept.sort(key=lambda one: (is_ours(one.file), one.file.name != "__main__"))
+        self.give_names([use for statement in kept for use in self.uses_of(statement)], set(reserved))
+
+    def give_names(self, uses: list[Use], taken: set[str]) -> None:
+        """Built-ins choose first, then the rest in order. No name may meet a local one where it is used."""
+        wishes: dict[Symbol, str] = {}
+        hidden: dict[Symbol, set[str]] = defaultdict(set)
+        for use in sorted(uses, key=lambda use: not use.symbol.is_built_in()):
+            is_alias = not use.symbol.file and use.node is use.mention.node  # np stays np
+            wishes.setdefault(use.symbol, use.mention.name if is_alias else use.symbol.last_part())
+            hidden[use.symbol] |= use.mention.hidden
+        for symbol in dict.fromkeys([*wishes, *self.wanted]):
+            choices = names_for(symbol, wishes.get(symbol, symbol.last_part()))
+            self.names[symbol] = next(name for name in choices if name not in taken and name not in hidden[symbol])
             taken.add(self.names[symbol])
 
-    def check(self, statement: Statement) -> None:
+    def check_names(self, statement: Statement) -> None:
         file = statement.file
         for use in self.uses_of(statement):
+            place, attribute = file.place(use.node), getattr(file.parents[use.node], "attr", "")
             if use.symbol.file and ".workbench" in use.symbol.file.name:
-                raise KernelError(
-                    f"{file.place(use.node)}: {use.symbol.name} runs only at home; put this under a main guard"
-                )
-            if (
-                use.symbol.name == "importlib.import_module"
-                or ast.unparse(file.parents[use.node]) == "importlib.import_module"
-            ):
-                raise KernelError(
-                    f"{file.place(use.node)}: a dynamic import can't be followed; write an import statement"
-                )
+                raise KernelError(f"{place}: {use.symbol.name} runs only at home; put this under a main guard")
+            if "importlib.import_module" in (use.symbol.name, f"{use.symbol.name}.{attribute}"):
+                raise KernelError(f"{place}: a dynamic import can't be followed; write an import statement")
+        is_the_script = file.name == "__main__" and not self.hoist
         for mention in statement.mentions:
-            if mention.name in ("__file__", "__package__", "__spec__", "__import__") and (
-                self.hoist or file.name != "__main__"
-            ):
+            if mention.name in ("__file__", "__package__", "__spec__", "__import__") and not is_the_script:
                 raise KernelError(f"{file.place(mention.node)}: {mention.name} has no meaning in a one-file script")
-        inner = [
-            (node, alias)
-            for node in ast.walk(statement.node)
-            if isinstance(node, ImportStatement)
-            for alias in node.names
-        ]
-        at_top = [
-            binder
-            for one in statement.mentions
-            for binder in file.names.get(one.name) or file.names.get("*", [])
-            if binder
-        ]
-        for node, alias in inner + at_top:
-            module = self.module_of(file, node, alias)
-            top = module.partition(".")[0]
-            if not (
-                top in self.packages
-                or top in sys.stdlib_module_names
-                or self.local_path(file, module)
-                or is_optional(file, node)
-            ):
+
+    def check_packages(self, statement: Statement) -> None:
+        """Those that it imports itself, and those whose names it takes from the top of its file."""
+        file, stars = statement.file, statement.file.names.get("*", [])
+        inner = [node for node in ast.walk(statement.node) if isinstance(node, ImportStatement)]
+        outer = [binder for one in statement.mentions for binder in file.names.get(one.name, stars) if binder]
+        for node, alias in [*((one, alias) for one in inner for alias in one.names), *outer]:
+            top = (module := self.module_of(file, node, alias)).partition(".")[0]
+            is_known = top in self.packages or top in sys.stdlib_module_names or self.local_path(file, module)
+            if not (is_known or is_optional(file, node)):
                 raise KernelError(
                     f"{file.place(node)}: {top} is not among the packages that Kaggle's image is known to have; "
                     f"if it is there, say so with --package {top}"
@@ -158,11 +128,9 @@ class Bundle(Sources):
             eager = [use.symbol for use in self.uses_of(statement) if use.mention.eager and not use.mention.binds()]
             needed = self.reachable(eager) if statement.calls() else chain.from_iterable(map(self.definitions, eager))
             early = any(one not in placed and run_order[one] < run_order[statement] for one in needed)
-            behind = (
-                not isinstance(statement.node, Definition)
-                and any(not is_ours(one.file) for one in late)
-                and not is_ours(statement.file)
-            )
+            # The user's statements may depend on each other's effects, so once one waits, the later ones do too.
+            runs_code = not (is_ours(statement.file) or isinstance(statement.node, Definition))
+            behind = runs_code and any(not is_ours(one.file) for one in late)
             if early or behind or any(one.file is statement.file and one.binds() & statement.binds() for one in late):
                 late.append(statement)
             else:
@@ -219,35 +187,23 @@ class Bundle(Sources):
         for statement in self.kept:
             for use in (use for use in self.uses_of(statement) if not use.symbol.file):
                 binders = [one for one in statement.file.names.get(use.mention.name, []) if one]
-                if (
-                    not self.hoist
-                    and (binders or use.symbol.name.startswith("builtins."))
-                    and use.node is use.mention.node
-                ):
-                    continue
+                if not self.hoist and (binders or use.symbol.is_built_in()) and use.node is use.mention.node:
+                    continue  # its own import stays
                 if binders and not any(isinstance(statement.file.parents[node], ast.Module) for node, _ in binders):
                     continue  # it is imported in a `try` or an `if`, which stays
                 (module, _, name), wanted = use.symbol.name.rpartition("."), self.names[use.symbol]
                 whole = [alias.name for node, alias in binders if isinstance(node, ast.Import)]
-                plain.update(
-                    one for one in whole if one != use.symbol.name and not self.local_path(statement.file, one)
-                )
+                submodules = [one for one in whole if one != use.symbol.name]  # import scipy.sparse binds scipy
+                plain.update(one for one in submodules if not self.local_path(statement.file, one))
                 entry = wanted if wanted == name else f"{name} as {wanted}"
                 if module and not whole:
                     members.setdefault(module, set()).add(entry)
                 else:
                     plain.add(use.symbol.name if wanted == use.symbol.name else f"{use.symbol.name} as {wanted}")
-        lines = [(entry, f"import {entry}\n") for entry in sorted(plain)]
-        lines += [(module, from_import(module, sorted(names))) for module, names in sorted(members.items())]
-        groups = [
-            "".join(
-                line
-                for module, line in lines
-                if (module.replace(" ", ".").partition(".")[0] in sys.stdlib_module_names) == standard
-            )
-            for standard in (True, False)
-        ]
-        return "\n".join(filter(None, groups))
+        lines = [f"import {entry}\n" for entry in sorted(plain)]
+        lines += [from_import(module, sorted(names)) for module, names in sorted(members.items())]
+        standard = [line for line in lines if line.split()[1].partition(".")[0] in sys.stdlib_module_names]
+        return "\n".join(filter(None, ["".join(standard), "".join(line for line in lines if line not in standard)]))
 
 
 def from_import(module: str, names: Sequence[str]) -> str:
@@ -259,17 +215,12 @@ def from_import(module: str, names: Sequence[str]) -> str:
 
 def names_for(symbol: Symbol, name: str) -> Iterator[str]:
     """Its own name; then with its module's in front, in the same style; then numbered."""
-    module = (symbol.file.path.stem if symbol.file else symbol.name.rpartition(".")[0].rpartition(".")[2]) or "module"
-    module = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in module).lstrip(
-        "0123456789_"
-    )
-    longer = (
-        f"{module.upper()}_{name}"
-        if name.isupper()
-        else module.title().replace("_", "") + name
-        if name[0].isupper()
-        else f"{module}_{name}"
-    )
+    home = symbol.file.path.stem if symbol.file else symbol.name.rpartition(".")[0].rpartition(".")[2]
+    prefix = "_".join(re.findall("[A-Za-z][A-Za-z0-9]*", home)) or "module"
+    if name.isupper():
+        longer = f"{prefix.upper()}_{name}"
+    else:
+        longer = prefix.title().replace("_", "") + name if name[0].isupper() else f"{prefix}_{name}"
     return chain([name, longer], (f"{longer}_{number}" for number in count(2)))
 
 

@@ -17,7 +17,7 @@ from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.workbench.bundler import Bundle
 from quora_kernel.workbench.catalogue import competition_named
 from quora_kernel.workbench.source_files import SourceFile, Statement
-from quora_kernel.workbench.symbols import Symbol, is_ours
+from quora_kernel.workbench.symbols import PACKAGE, Symbol, is_ours
 from quora_kernel.workbench.user_files import file_of, find_definition
 
 WIDTH = 118
@@ -110,29 +110,29 @@ class Kernel:
         *names, self.entry, self.runner = (bundle.names[symbol] for symbol in self.spelled)
         self.recipe = ending.format(*names)
         self.settings = f"SETTINGS = {{\n{competition.setting_lines(recipe, setting_lines)}}}\n"
-        self.constants = {"LEFT_OUT": f"LEFT_OUT = {json.dumps(list(left_out))}  # of this kernel, at its build"}
+        self.left_out = list(left_out)
+        self.method: list[Part] = []
+        self.machinery: dict[str, list[Part]] = {}  # by folder
+        self.arrange(competition.method_modules(recipe))
 
-        shown = list(competition.method_modules(recipe))
+    def arrange(self, titles: dict[str, str]) -> None:
+        """`titles` are those of the method's modules, in order. "*" stands for the user's files."""
 
         def rank(file: SourceFile) -> int:
             name = file.name if is_ours(file) else "*"
-            return shown.index(name) if name in shown else len(shown) + list(MACHINERY).index(folder_of(file))
+            return list(titles).index(name) if name in titles else len(titles) + list(MACHINERY).index(folder_of(file))
 
-        placed, late = bundle.in_order(rank)
-        files = [(file, list(statements)) for file, statements in groupby(placed, lambda one: one.file)]
-        titles = competition.method_modules(recipe)
-        self.method = [
-            Part(titles[file.name] if is_ours(file) else file.shown, file.about or "", self.code(statements))
-            for file, statements in files
-            if rank(file) < len(shown)
-        ]
-        self.machinery = {
-            folder: [Part(file.shown, file.about or "", self.code(statements)) for file, statements in inside]
-            for folder, inside in groupby(
-                (pair for pair in files if rank(pair[0]) >= len(shown)), lambda pair: folder_of(pair[0])
-            )
-        }
-        self.late = bundle.joined(late) + "\n\n" * bool(late)
+        placed, late = self.bundle.in_order(rank)
+        for file, statements in groupby(placed, lambda statement: statement.file):
+            title = titles.get(file.name, file.shown) if is_ours(file) else file.shown
+            code = self.code(list(statements))
+            if file.name == PACKAGE.name:  # the version needs no section of its own
+                self.version = code
+            elif rank(file) < len(titles):
+                self.method.append(Part(title, file.about or "", code))
+            else:
+                self.machinery.setdefault(folder_of(file), []).append(Part(title, file.about or "", code))
+        self.late = self.bundle.joined(late) + "\n\n" * bool(late)
 
     def spell(self, value: object) -> str:
         """A field for `str.format`, to be filled with the value's name in the script."""
@@ -147,12 +147,10 @@ class Kernel:
 
     def code(self, statements: list[Statement]) -> str:
         code = self.bundle.joined(statements)
-        code = re.sub(r"(?m)  # (type: ignore\S*|fmt: skip)$", "", code) if is_ours(statements[0].file) else code
-        return (
-            re.sub(r"(?m)^LEFT_OUT\b.*", lambda _: self.constants["LEFT_OUT"], code)
-            if is_ours(statements[0].file)
-            else code
-        )
+        if not is_ours(statements[0].file):
+            return code
+        code = re.sub(r"(?m)  # (type: ignore\S*|fmt: skip)$", "", code)  # they are for our tools, not for a reader
+        return re.sub(r"(?m)^LEFT_OUT\b.*", lambda _: f"LEFT_OUT = {json.dumps(self.left_out)}  # of this kernel", code)
 
     def call(self, indent: str, *more: str) -> str:
         arguments = "".join(f"    {argument},\n" for argument in (self.entry, self.recipe, "SETTINGS", *more))
@@ -167,7 +165,7 @@ class Kernel:
         built = f"Built by quora-kernel {__version__}. The method comes first, and the machinery after it."
         top = comment("\n\n".join(filter(None, [self.title, self.about, f"{built}\n{USAGE}"])))
         return "\n\n".join([
-            f"{top}\n{FUTURE}\n{STARTED}\n{self.bundle.import_lines()}\n{self.settings}",
+            f"{top}\n{FUTURE}\n{STARTED}\n{self.bundle.import_lines()}\n{self.version}{self.settings}",
             *(part.section() for part in self.method),
             banner("The machinery") + comment(f"{ON_MACHINERY} The run starts at the very end.\n\n{self.map()}"),
             *(part.section() for parts in self.machinery.values() for part in parts),
@@ -196,7 +194,7 @@ class Kernel:
         add(
             f"# {self.title}",
             f"{self.about}\n\n{NOTEBOOK_USAGE}",
-            f"{FUTURE}\n{self.bundle.import_lines()}",
+            f"{FUTURE}\n{self.bundle.import_lines()}\n{self.version}",
             folded=True,
         )
         add(

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import ast
-import copy
-import re
 import tokenize
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from quora_kernel.runtime.errors import KernelError
 
@@ -183,54 +179,3 @@ class SourceFile:
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
             yield (node := self.parents[node])
-
-
-def rewritten(statement: Statement, changes: dict[ast.AST, str | None], renamed: dict[ast.AST, dict[str, str]]) -> str:
-    """The statement's text in ASCII. `changes` replace or remove nodes, and `renamed` are the names that nodes bind.
-
-    The text is edited in place, to keep its comments, and then checked against the edited tree.
-    """
-    file, node = statement.file, statement.node
-    lines = [line.encode() for line in file.lines]
-    raw = {
-        one: ascii(one.value)
-        for one in ast.walk(node)
-        if isinstance(one, ast.Constant) and isinstance(one.value, str) and not one.value.isascii()
-        and not isinstance(file.parents[one], ast.JoinedStr) and lines[one.lineno - 1][one.col_offset :][:1] in b"rR"
-    }  # fmt: skip
-    edits: dict[Any, str | None] = {**raw, **changes}
-    for one, names in renamed.items():
-        for old, new in names.items():
-            number = getattr(one, "lineno", 1) - 1
-            lines[number] = re.sub(
-                rb"\b(def|class|as|global|,) +%b\b" % old.encode(), rb"\1 " + new.encode(), lines[number], count=1
-            )
-    gone: set[int] = set()
-    for one in sorted(edits, key=lambda one: (one.lineno, one.col_offset), reverse=True):
-        first, last, text = one.lineno - 1, one.end_lineno - 1, edits[one]
-        gone.update(range(first + (text is not None), last + 1))
-        lines[first] = lines[first][: one.col_offset] + (text or "").encode() + lines[last][one.end_col_offset :]
-    kept = (lines[number] for number in range(statement.first - 1, node.end_lineno or 0) if number not in gone)
-
-    class Edit(ast.NodeTransformer):
-        def visit(self, one: Any) -> Any:
-            if one in changes:
-                if (text := changes[one]) is None:
-                    return None
-                return ast.parse(text).body[0] if isinstance(one, ast.stmt) else ast.parse(text, mode="eval").body
-            one, names = copy.copy(one), renamed.get(one, {})
-            for name, value in ast.iter_fields(one):
-                setattr(
-                    one,
-                    name,
-                    [names.get(item, item) for item in value] if isinstance(value, list) else names.get(value, value),
-                )
-            return self.generic_visit(one)
-
-    expected = ast.unparse(ast.fix_missing_locations(Edit().visit(node)))
-    for text in (b"\n".join(kept).decode(errors="replace"), expected):
-        text = text.encode("ascii", "backslashreplace").decode()
-        with suppress(SyntaxError):
-            if ast.unparse(ast.parse(text)) == expected:
-                return text
-    raise KernelError(f"{file.place(node)}: a name here is not ASCII, which older Kaggle clients can't read; rename it")

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import quora_kernel
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.store import is_library
 from quora_kernel.workbench.source_files import (
     ImportStatement,
     Mention,
@@ -31,6 +32,12 @@ class Symbol(NamedTuple):
 
     file: SourceFile | None
     name: str  # for a library's, in full; a built-in's starts with "builtins."
+
+    def is_built_in(self) -> bool:
+        return self.name.startswith("builtins.")
+
+    def last_part(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 @dataclass
@@ -92,7 +99,7 @@ class Sources:
 
     def local_path(self, asker: SourceFile, module: str) -> tuple[Path, Path] | None:
         """The file or folder, and its root, of a module that is ours or the user's and not a library's."""
-        top, roots = module.partition(".")[0], [asker.root, PACKAGE.parent][is_ours(asker) :]
+        top, roots = module.partition(".")[0], [PACKAGE.parent]
         if top in sys.stdlib_module_names or (top != PACKAGE.name and is_ours(asker)):
             return None
         if top != PACKAGE.name:
@@ -130,28 +137,22 @@ class Sources:
     def look_up(self, file: SourceFile, name: str) -> Symbol | str | None:
         if name in file.names:
             meanings = {binder and self.imported(file, *binder) for binder in file.names[name]}
-            if len(meanings) > 1 and any(
-                binder and self.local_path(file, self.module_of(file, *binder)) for binder in file.names[name]
-            ):
-                places = [file.place(binder[0]) for binder in file.names[name] if binder]
-                raise KernelError(
-                    f"{places[0]}: {name!r} is imported here and bound again; give one of them another name"
-                )
+            local = [one[0] for one in file.names[name] if one and self.local_path(file, self.module_of(file, *one))]
+            if len(meanings) > 1 and local:
+                raise KernelError(f"{file.place(local[0])}: {name!r} is imported here and bound again; rename one")
             return (meanings.pop() if len(meanings) == 1 else None) or Symbol(file, name)
         for binder in reversed(file.names.get("*", [])):
             module = self.module_of(file, *binder)  # type: ignore[misc]
             if source := self.local_file(file, module):
                 if not name.startswith("_") and (found := self.look_up(source, name)):
                     return found
-            elif name in getattr(
-                library := import_module(module), "__all__", [one for one in vars(library) if one[0] != "_"]
-            ):
+            elif name in starred_names(module):
                 return Symbol(None, f"{module}.{name}")
         return None
 
     def uses_of(self, statement: Statement) -> list[Use]:
         if statement not in self.uses:
-            uses = [use for mention in statement.mentions if (use := self.resolve(statement.file, mention))]
+            uses = [use for mention in statement.mentions if (use := self.resolve(statement, mention))]
             optional = [use for use in uses if use.symbol.file and use.symbol.file.name in self.left_out]
             guards = {self.guard_of(statement.file, use) for use in optional}
             loops = {
@@ -163,23 +164,23 @@ class Sources:
             self.uses[statement] = [use for use in uses if not set(dropped) & set(statement.file.ancestors(use.node))]
         return self.uses[statement]
 
-    def resolve(self, file: SourceFile, mention: Mention) -> Use | None:
-        node, name = mention.node, mention.name
+    def resolve(self, statement: Statement, mention: Mention) -> Use | None:
+        file, node, name = statement.file, mention.node, mention.name
         if name == "*":
             return None
+        if hasattr(builtins, name) and name in file.names and mention.eager and not mention.binds():
+            first = next((one for one in file.statements if name in one.binds()), statement)
+            is_assignment = isinstance(first.node, ast.Assign) and first is statement
+            if is_assignment or first.first > statement.first:  # print = partial(print, flush=True)
+                return Use(mention, node, Symbol(None, f"builtins.{name}"))
         found = self.imported(file, *mention.imported) if mention.imported else self.look_up(file, name)
-        if (
-            mention.imported
-            and isinstance(found, Symbol)
-            and not self.local_path(file, self.module_of(file, *mention.imported))
-        ):
+        if mention.imported and not self.local_path(file, self.module_of(file, *mention.imported)):
             return None  # a library's import inside a function stays there
         if isinstance(found, str) and isinstance(node, ast.alias):
             return None
         while isinstance(found, str):
-            if not isinstance(outer := file.parents[node], ast.Attribute) or not (
-                mention.eager or isinstance(outer.ctx, ast.Load)
-            ):
+            outer = file.parents[node]
+            if not (isinstance(outer, ast.Attribute) and (mention.eager or isinstance(outer.ctx, ast.Load))):
                 raise KernelError(f"{file.place(node)}: a flat script has no module {found}; read its names one by one")
             node, found = outer, self.member(file, found, outer.attr, outer)
         if not found and hasattr(builtins, name) and not name.startswith("_"):
@@ -210,9 +211,14 @@ class Sources:
                     waiting += [use.symbol for use in self.uses_of(statement)]
 
 
+def starred_names(library: str) -> list[str]:
+    names = vars(import_module(library))
+    return list(names.get("__all__", [name for name in names if not name.startswith("_")]))
+
+
 def editable_root(package: str) -> list[Path]:
     """Where a package of the user's lies that Python finds outside its libraries."""
     spec = PathFinder.find_spec(package) or (find_spec(package) if package not in sys.modules else None)
-    if not (spec and spec.has_location and spec.origin) or "-packages" in spec.origin:
+    if not (spec and spec.has_location and spec.origin) or is_library(spec.origin):
         return []
     return [Path(spec.origin).parents[bool(spec.submodule_search_locations)]]

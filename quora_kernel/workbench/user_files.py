@@ -11,6 +11,7 @@ from typing import Any
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.store import is_library
 from quora_kernel.settings import Method, Recipe
+from quora_kernel.workbench.symbols import PACKAGE
 
 CODE_FIELDS = ("network", "clean", "features", "loss")
 LOADED: list[ModuleType] = []
@@ -18,6 +19,11 @@ LOADED: list[ModuleType] = []
 
 def file_of(module: object) -> str:
     return str(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else ""
+
+
+def is_beside(file: str, path: Path) -> bool:
+    """Whether it is the user's, and in the folder of `path` or below."""
+    return Path(file).is_relative_to(path.parent) and not is_library(file) and not Path(file).is_relative_to(PACKAGE)
 
 
 def load_file(path: Path) -> Recipe:
@@ -34,29 +40,26 @@ def load_file(path: Path) -> Recipe:
     sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True  # compiled files go by the second, and would hide a quick edit
     invalidate_caches()
+    loaded = {module.__name__}
     try:
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     except SyntaxError as error:
         raise KernelError(f"{error.filename or path}:{error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
-        frame = [
-            one
-            for one in traceback.extract_tb(error.__traceback__)
-            if Path(one.filename).is_relative_to(path.parent)
-            and not is_library(one.filename)
-            and "quora_kernel" not in Path(one.filename).parts
-        ][-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = next(one for one in reversed(frames) if one.filename == str(path) or is_beside(one.filename, path))
         cause = str(error) if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
         raise KernelError(f"{frame.filename}:{frame.lineno}: {cause}\n    {frame.line}") from None
     finally:
         sys.dont_write_bytecode = caching
         sys.path.append(sys.path.pop(sys.path.index(str(path.parent))))  # for imports inside functions
-        for name in [name for name in sys.modules if name not in before and not name.startswith("quora_kernel")]:
-            home = file_of(sys.modules[name]) or next(
-                iter(getattr(sys.modules[name], "__dict__", {}).get("__path__", [])), ""
-            )
-            if home and Path(home).is_relative_to(path.parent) and not is_library(home):
-                LOADED.append(sys.modules.pop(name))
+        for name in set(sys.modules) - set(before):
+            folders = getattr(sys.modules[name], "__dict__", {}).get("__path__", [])  # a namespace package has no file
+            if any(is_beside(home, path) for home in [file_of(sys.modules[name]), *[*folders][:1]]):
+                loaded.add(name)
+        LOADED.extend(
+            sys.modules.pop(name) for name in sorted(loaded, key=lambda name: (name == module.__name__, name))
+        )
     if not isinstance(recipe := vars(module).get("RECIPE"), Recipe):
         raise KernelError(f'{path} must define RECIPE, as in RECIPE = Recipe("mine", [Method("mine", MyNetwork)])')
     return recipe

@@ -11,7 +11,7 @@ from quora_kernel.data.preparation import Preparation
 from quora_kernel.data.questions import read_questions
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.store import Store, fingerprint
+from quora_kernel.runtime.store import Store, fingerprint, is_library
 from quora_kernel.runtime.workers import Worker
 from quora_kernel.training.fit import train_epoch
 from quora_kernel.workbench.catalogue import load_recipe
@@ -98,7 +98,7 @@ def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_outp
         path.write_text(path.read_text().replace("cats", "bats"))
         folders.add(files()["tokens"].parent)
     assert len(folders) == 3
-    assert files("/kaggle/working/cache")["tokens"].is_relative_to(tmp_path / "scratch")
+    assert files("/kaggle/working/cache")["tokens"].parent == tmp_path / "scratch" / files()["tokens"].parent.name
 
 
 def test_fingerprints_are_the_same_in_a_process_that_has_done_no_work(fits_of):
@@ -106,3 +106,23 @@ def test_fingerprints_are_the_same_in_a_process_that_has_done_no_work(fits_of):
     code = "from tests.runtime.test_store import *; print(fingerprint(Preparation, train_epoch, StatsGru))"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert printed.strip() == fingerprint(Preparation, train_epoch, StatsGru)
+
+
+def test_a_fingerprint_follows_an_import_inside_a_function(tmp_path, monkeypatch):
+    def clean(text):
+        from lazy_helpers import fix
+
+        return fix(text)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "lazy_helpers.py").write_text("from lazy_tables import fix")
+    (tmp_path / "lazy_tables.py").write_text("fix = str.lower")
+    before = fingerprint(clean)
+    (tmp_path / "lazy_tables.py").write_text("fix = str.upper")
+    assert fingerprint(clean) != before
+
+
+def test_a_library_is_told_by_where_it_is_installed_and_not_by_a_folders_name():
+    assert is_library("/home/quora_kernel/.venv/lib/site-packages/torch/nn.py")
+    assert not is_library("/home/kaggle-packages/idea.py")
+    assert not is_library(r"C:\Python\Lib\site-packages\quora_kernel\settings.py")

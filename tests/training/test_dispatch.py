@@ -17,7 +17,7 @@ from quora_kernel.workbench.catalogue import load_recipe
 
 @pytest.fixture
 def simulate(monkeypatch, tmp_path):
-    def run(devices, budget=1000, broken=None, recipe=None, **settings):
+    def run(devices, budget=1000, broken=None, fault="CUDA error", recipe=None, **settings):
         """Each job's end, device and models; and what was given up."""
         time, ends, log, gave_up = SimpleNamespace(now=0), [], [], []
 
@@ -35,7 +35,7 @@ def simulate(monkeypatch, tmp_path):
             time.now, _, future, job = heapq.heappop(ends)
             (fits,), device, none = job.args, job.keywords["device"], np.zeros(0)
             epochs = [Epoch(b"", 0.1, 1, none, none, 1 / len(fits), 0, 0) for _ in fits]
-            future.set_result((None, "CUDA error", []) if device == broken else (epochs, "", []))
+            future.set_result((None, fault, []) if device == broken else (epochs, "", []))
             log.append((time.now, device, [fit.member.number for fit in fits], fits[0].epochs_left() == 1))
             return SimpleNamespace(done=[future])
 
@@ -70,6 +70,11 @@ def test_the_models_of_a_gpu_that_fails_move_to_the_other(simulate):
     done = simulate(["cuda:0", "cuda:1"], broken="cuda:1")
     assert (done.states, len(done.finishes)) == ({"finished"}, 6)
     assert done.gave_up == ["cuda:1 left out, and its models move to another GPU: CUDA error"]
+
+
+def test_a_models_own_error_costs_no_gpu(simulate):
+    done = simulate(["cuda:0", "cuda:1"], broken="cuda:1", fault="IndexError", models=2)
+    assert done.gave_up == ["model 2 left out: IndexError"]
 
 
 def test_stacked_teams_hold_one_method_and_at_most_six_models(simulate):

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from html.parser import HTMLParser
 
 import nbformat
@@ -21,6 +22,7 @@ from quora_kernel.workbench.api import ablate, build, cross_validate, load_recip
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.validation import running
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
+from quora_kernel.workbench.validation.saved import members_of
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference
 from tests.support import QUICK, ROOT, column, record_in, run
@@ -235,3 +237,8 @@ def test_the_notebooks_run(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert (tmp_path / "runs/dist/kernel.py").exists()
+
+
+def test_cv_ignores_the_kernels_own_folds():
+    members = members_of(load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"}))
+    assert Counter(member.method.name for member in members) == {"stats-gru": 6, "tfidf": 1}

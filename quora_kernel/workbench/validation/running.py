@@ -24,7 +24,7 @@ from quora_kernel.training.planning import checking, places_for
 from quora_kernel.workbench.validation.cluster import cluster_places
 from quora_kernel.workbench.validation.report import study_page
 from quora_kernel.workbench.validation.rules import rule_for
-from quora_kernel.workbench.validation.saved import load_study, save_fit, save_study
+from quora_kernel.workbench.validation.saved import load_study, members_of, save_fit, save_study
 from quora_kernel.workbench.validation.study import Study
 
 FOLD_SEEDS = 10_000  # apart, so that each fold has luck of its own
@@ -63,9 +63,11 @@ class Validation:
     def plan(self, recipe: Recipe) -> Plan:
         """A fit's name is a digest of all that could change its predictions."""
         run = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"), rehearse=False)
-        labels, members = self.questions.labels, recipe.members()
+        labels, members = self.questions.labels, members_of(recipe)
         test = np.arange(len(labels), len(self.questions.texts))
-        with checking(recipe, self.vectors(recipe), self.workers[: len(members) * self.folds], self.clock):
+        with checking(
+            recipe, self.vectors(recipe), dict.fromkeys(self.workers[: len(members) * self.folds], "cpu"), self.clock
+        ):
             common = digest(
                 fingerprint(train_epoch, Fit),
                 labels.tobytes(),

@@ -16,7 +16,7 @@ from quora_kernel.data.questions import Questions
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing, write_json
 from quora_kernel.runtime.store import digest
-from quora_kernel.settings import Method, Recipe
+from quora_kernel.settings import Member, Method, Recipe
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.results import oof_columns
 from quora_kernel.workbench.catalogue import name_from
@@ -39,6 +39,11 @@ LOCAL_SETTINGS = (
     "vectors",
     "cache",
 )
+
+
+def members_of(recipe: Recipe) -> list[Member]:
+    """Those of one fold. The kernel's own `folds` play no part, nor does the threshold, which may need them."""
+    return recipe.changed({"folds": 0, "threshold": "rank:0.5"}).members()
 
 
 def save_fit(path: Path, fit: Fit) -> None:
@@ -89,7 +94,7 @@ def load_study(
     loaded = [
         {
             member: load_fit(path, np.flatnonzero(fold_of == fold), member.method.epochs)
-            for member, path in zip(recipe.members(), own, strict=True)
+            for member, path in zip(members_of(recipe), own, strict=True)
         }
         for fold, own in enumerate(paths)
     ]
