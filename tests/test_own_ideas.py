@@ -50,6 +50,7 @@ from time import time
 
 import numpy
 import torch.nn.functional as F
+from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -83,7 +84,7 @@ def predict(text):
 
 
 FIRST = Method("first", functools.partial(Batch, dropout=SETTINGS["dropout"]), clean=predict)
-SECOND = replace(FIRST, name="second", clean=None, features=lambda text: numpy.log1p(len(text)), loss=F.mse_loss)
+SECOND = replace(FIRST, name="second", clean=None, features=lambda text: expit(numpy.log1p(len(text))), loss=F.mse_loss)
 RECIPE = Recipe("idea", [FIRST, SECOND, Method("svm", make_pipeline(CountVectorizer(), LinearSVC()))])
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -40,7 +41,11 @@ def pickle_job(job: Callable[[], object]) -> bytes:
         type(torch.ops): lambda _: (getattr, (torch, "ops")),
         type(lru_cache(len)): lambda cached: (lru_cache(**cached.cache_parameters()), (cached.__wrapped__,)),
     }
-    return bytes(reduction.dumps(job, reducers))
+    alias = sys.modules.pop("__mp_main__")  # or pickle would look there for a function of SciPy's that we imported
+    try:
+        return bytes(reduction.dumps(job, reducers))
+    finally:
+        sys.modules["__mp_main__"] = alias
 
 
 def attempt(job: Callable[[], object]) -> tuple[Any, str, list[tuple[str, int | None, str]]]:

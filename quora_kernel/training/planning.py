@@ -36,10 +36,7 @@ def places_for(workers: Sequence[Worker], devices: Sequence[str], run: RunSettin
 
 @contextmanager
 def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock) -> Iterator[None]:
-    """Check each method while the body runs. Every worker does, since each has to compile its loops.
-
-    A failure on a GPU alone is only a warning, as the run may still get by on the CPU.
-    """
+    """Check each method while the body runs. Every worker does, since each has to compile its loops."""
     plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
     widths = {member.method.name: embedding_width(member, folder) for member in recipe.members()}
     methods, checks = [method for method in recipe.methods if method.name in widths], {}
@@ -53,7 +50,7 @@ def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: 
             try:
                 warning = result_of(check, f"{name} fails its check on {device}: ", clock.check)
             except KernelError as error:
-                if device == "cpu":
+                if device == "cpu":  # after a failure on a GPU alone, the run may still get by on the CPU
                     raise
                 warning = str(error)
             if warning:

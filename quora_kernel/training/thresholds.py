@@ -63,8 +63,8 @@ def choose_cut(threshold: float | str, test: np.ndarray, seen: Scored, held_out:
     reached, best = f1(labels, scores > cut), best_cut(labels, scores)[1]
     remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where the best scores {best:.3f}"
     if guarded and best - reached > MISFIT:
-        # Models are surer of rows that they have seen, so go lower: towards 1.5 times the odds of being insincere.
+        # Models are surer of rows that they have seen. So flag 1.5 times the odds, but keep clear of the typical row.
         steady, generous = steady_cut(*seen), np.quantile(scores, (1 - labels.mean()) / (1 + labels.mean() / 2))
-        other = float(min(steady, max(generous, (steady + np.median(scores)) / 2)))
+        other = float(min(steady, max(generous, 0.1 * steady + 0.9 * np.median(scores))))
         return other, f"{remark}; it is replaced by {other:.4f}"
     return cut, f"WARNING: {remark}" if best - reached > ABSURD else ""

@@ -117,7 +117,9 @@ def spell_recipe(recipe: Recipe, spell: Spell) -> str:
         hooks = [f"{name}={code(getattr(one, name))}" for name in CODE_FIELDS[1:] if getattr(one, name)]
         return f"{spell(Method)}({', '.join([text(one.name), code(one.network), *hooks])})"
 
-    return f"{spell(Recipe)}({text(recipe.name)}, [{', '.join(map(method, recipe.methods))}])"
+    methods = [method(one) for one in recipe.methods]
+    listed = methods[0] if len(methods) == 1 else "".join(f"\n        {one}," for one in methods) + "\n    "
+    return f"{spell(Recipe)}({text(recipe.name)}, [{listed}])"
 
 
 def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
