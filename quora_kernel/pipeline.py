@@ -46,7 +46,7 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
             decision = {} if settings.rehearse else submit(trained, questions, run)
             run.write_record(decision | training_facts(run, dispatcher, questions))
         facts = training_facts(run, dispatcher, questions) | {"fasttext_pass_seconds": preparation.fasttext_seconds}
-        return conclude(run, fits, decision | facts)
+        return conclude(run, fits, decision | facts | {"members": [one.method.name for one in recipe.members()]})
 
 
 def submit(fits: Sequence[Fit], questions: Questions, run: Run) -> dict[str, Any]:

@@ -47,12 +47,12 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
         projected["fasttext"] += record["fasttext_pass_seconds"] * (growth - 1)
 
     held_out = (1 / settings["folds"] if settings["folds"] else settings["holdout"]) * train_rows
-    costs = []  # of one model of each method, in the run's time: (epochs, training, one prediction)
+    costs = {}  # of one model of each method, in the run's time: (epochs, training, one prediction)
     for name, rate in record["rows_per_second"].items():
         epochs = settings.get(name, settings)["epochs"]
         training = epochs * (train_rows - held_out) / rate["train"] + (epochs - 1) * held_out / rate["predict"]
-        costs.append((epochs, training / workers, (test_rows + held_out) / rate["predict"] / workers))
-    members = list(islice(cycle(costs), settings["models"]))
+        costs[name] = epochs, training / workers, (test_rows + held_out) / rate["predict"] / workers
+    members = [costs[name] for name in record["members"] if name in costs]
     # Until a model has finished, every epoch ends with a prediction.
     early = sum((epochs - 1) * predicting for epochs, _, predicting in members[:workers])
     projected["train"] = sum(training for _, training, _ in members)
@@ -60,7 +60,7 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
 
     fixed = sum(projected.values()) - sum(training + predicting for _, training, predicting in members)
     room = budget_seconds - safety_margin(budget_seconds) - fixed
-    totals = islice(accumulate(training + predicting for _, training, predicting in cycle(costs)), 100_000)
+    totals = islice(accumulate(training + predicting for _, training, predicting in cycle(members)), 100_000)
     fitting = len(list(takewhile(lambda total: total <= room, totals)))
     stages = {stage: max(seconds, 0) for stage, seconds in projected.items()}
     return Projection(record, train_rows, test_rows, budget_seconds, stages, fitting)

@@ -87,6 +87,7 @@ RECORD = {
     "stage_seconds": {"start": 2, "read": 1, "vectors": 20, "fasttext": 3, "train": 16, "predict": 1},
     "rows_per_second": {"stats-gru": {"train": 1000, "predict": 4000}},
     "train_rows": 1000, "test_rows": 200, "workers": 2, "hardware": "an abacus", "fasttext_pass_seconds": 1,
+    "members": ["stats-gru"] * 6,
 }  # fmt: skip
 
 
@@ -98,3 +99,9 @@ def test_the_projection():
     assert (projection.models_that_fit, projection.fits()) == (2, False)
     assert "an abacus" in projection.table()
     assert project(RECORD, 100_000, 20_000, budget_seconds=1900).fits()
+
+
+def test_the_projection_counts_each_method_as_often_as_it_trains():
+    rates = RECORD["rows_per_second"] | {"quick": {"train": 1e12, "predict": 1e12}}
+    blend = RECORD | {"rows_per_second": rates, "members": ["stats-gru", "quick", *["stats-gru"] * 5]}
+    assert project(blend, 100_000, 20_000, 1000).projected["train"] == pytest.approx(1500)
