@@ -7,6 +7,7 @@ import copyreg
 import dis
 import hashlib
 import io
+import os
 import pickle
 import re
 import sys
@@ -54,6 +55,8 @@ def fingerprint(*values: object) -> str:
         """What to pickle in place of a value, or None for the value itself."""
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
+        if isinstance(value, str | Path) and os.path.isfile(value):  # the code may read it as it runs
+            return [os.fsencode(value), os.path.getsize(value), os.path.getmtime(value)]
         if isinstance(value, str | bytes | int | float | tuple | list | dict | None):
             return None
         if id(value) in seen:

@@ -44,5 +44,4 @@ def out_of_fold(fits: Sequence[Fit]) -> tuple[np.ndarray, np.ndarray]:
     for fold in {fit.member.fold for fit in fits}:
         predictions = {fit.member: fit.probabilities("held_out") for fit in fits if fit.member.fold == fold}
         probabilities[fits[0].fold_of == fold] = average(predictions, fits[0].run.averaging)
-    rows = np.flatnonzero(~np.isnan(probabilities))
-    return rows, probabilities[rows]
+    return np.flatnonzero(covered := ~np.isnan(probabilities)), probabilities[covered]

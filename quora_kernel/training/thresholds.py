@@ -23,8 +23,7 @@ def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.nda
     order = np.argsort(scores)
     missed = np.concatenate([[0], np.cumsum(labels[order], dtype=np.float64)])
     below = np.searchsorted(scores[order], cuts, "right")
-    curve: np.ndarray = 2 * (missed[-1] - missed[below]) / np.maximum(missed[-1] + len(scores) - below, 1e-12)
-    return curve
+    return np.asarray(2 * (missed[-1] - missed[below]) / np.maximum(missed[-1] + len(scores) - below, 1e-12))
 
 
 def cuts_between(scores: np.ndarray) -> np.ndarray:

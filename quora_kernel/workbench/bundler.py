@@ -170,7 +170,11 @@ class Bundle(Sources):
                 changes[node] = text
         if file.name != "__main__":
             changes |= {one.node: repr(file.name) for one in statement.mentions if one.name == "__name__"}
-        return "" if changes.get(statement.node) == "pass" else rewritten(statement, changes, renamed)
+        text = "" if changes.get(statement.node) == "pass" else rewritten(statement, changes, renamed)
+        goes_by_name = any(".__name__" in one.source for one in self.files.values() if not is_ours(one))
+        if isinstance(statement.node, Definition) and goes_by_name and not is_ours(file):
+            text += "".join(f'\n\n\n{new}.__name__ = "{old}"' for old, new in renamed.get(statement.node, {}).items())
+        return text
 
     def joined(self, statements: Sequence[Statement]) -> str:
         text, before = "", None

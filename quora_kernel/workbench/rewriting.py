@@ -32,13 +32,14 @@ class TreeEditor(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def raw_strings(statement: Statement) -> dict[ast.AST, str]:
-    """Those that are not ASCII, spelled anew: an escape would mean something else inside them."""
+def unescapable_strings(statement: Statement) -> dict[ast.AST, str]:
+    """Those that are not ASCII and can't hold an escape, spelled anew: raw, or in an f-string's braces."""
     file, spelled = statement.file, dict[ast.AST, str]()
-    for node in ast.walk(statement.node):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not node.value.isascii():
-            is_raw = file.lines[node.lineno - 1].encode()[node.col_offset :].startswith((b"r", b"R"))
-            if is_raw and not isinstance(file.parents[node], ast.JoinedStr):
+    for node in (node for node in ast.walk(statement.node) if isinstance(node, ast.Constant)):
+        if isinstance(node.value, str) and not (node.value.isascii() or isinstance(file.parents[node], ast.JoinedStr)):
+            if any(isinstance(outer, ast.FormattedValue) for outer in file.ancestors(node)):
+                spelled[node] = f"({' + '.join(f'chr({ord(letter)})' for letter in node.value)})"
+            elif file.lines[node.lineno - 1].encode()[node.col_offset :].startswith((b"r", b"R")):
                 spelled[node] = ascii(node.value)
     return spelled
 
@@ -59,8 +60,9 @@ def edited_text(statement: Statement, changes: Mapping[Any, str | None], renamed
 
 def rewritten(statement: Statement, changes: Changes, renamed: Renamed) -> str:
     """In ASCII. Where editing the text does not give the edited tree, as within some f-strings, the tree is printed."""
+    changes = {**unescapable_strings(statement), **changes}
     expected = ast.unparse(ast.fix_missing_locations(TreeEditor(changes, renamed).visit(statement.node)))
-    for text in (edited_text(statement, {**raw_strings(statement), **changes}, renamed), expected):
+    for text in (edited_text(statement, changes, renamed), expected):
         text = text.encode("ascii", "backslashreplace").decode()
         with suppress(SyntaxError):
             if ast.unparse(ast.parse(text)) == expected:

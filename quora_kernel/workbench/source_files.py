@@ -168,10 +168,10 @@ class SourceFile:
         self.names = bindings(
             [one.node for one in self.statements if name == "__main__" or not is_main_guard(one.node)]
         )
-        for statement in self.statements:  # functions that assign to a `global`
-            for mention in statement.mentions:
-                if mention.binds() and not mention.eager:
-                    self.names.setdefault(mention.name, []).append(None)
+        mentioned = [mention for statement in self.statements for mention in statement.mentions]
+        self.rebound = {one.name for one in mentioned if one.binds() and not one.eager}  # by functions, as a `global`
+        for one in self.rebound:
+            self.names.setdefault(one, []).append(None)
 
     def place(self, node: ast.AST) -> str:
         return f"{self.shown}:{getattr(node, 'lineno', 1)}"

@@ -17,6 +17,7 @@ import quora_kernel
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.store import is_library
 from quora_kernel.workbench.source_files import (
+    Definition,
     ImportStatement,
     Mention,
     SourceFile,
@@ -82,12 +83,15 @@ class Sources:
         return self.load(path / "__init__.py" if path.is_dir() else path.with_suffix(".py"), module, PACKAGE.parent)
 
     def follow_imports(self, statement: Statement) -> None:
+        known = set(self.files)
         for node in ast.walk(statement.node):
             for alias in node.names if isinstance(node, ImportStatement) else ():
                 module = self.module_of(statement.file, node, alias)  # type: ignore[arg-type]
                 for one in [module, f"{module}.{alias.name}"][: 1 + isinstance(node, ast.ImportFrom)]:
                     if not one.startswith(f"{PACKAGE.name}.workbench"):
-                        self.local_file(statement.file, one)
+                        imported = self.local_file(statement.file, one)
+                        if imported and imported.path not in known and node is not statement.node:
+                            refuse_effects(imported, statement.file.place(node))
 
     def module_of(self, file: SourceFile, node: ImportStatement, alias: ast.alias) -> str:
         if isinstance(node, ast.Import):
@@ -122,7 +126,13 @@ class Sources:
             name = module if alias.asname else module.partition(".")[0]
             return name if self.local_path(file, module) else Symbol(None, name)
         if self.local_path(file, module):
-            return self.member(file, module, alias.name, node)
+            found = self.member(file, module, alias.name, node)
+            if isinstance(found, Symbol) and found.file and found.name in found.file.rebound:
+                # The import copies its value of the moment, where a flat script would share the variable.
+                raise KernelError(
+                    f"{file.place(node)}: a function rebinds {alias.name}; read it as {module}.{alias.name}"
+                )
+            return found
         return Symbol(None, f"{module}.{alias.name}")
 
     def member(self, asker: SourceFile, module: str, name: str, node: ast.AST) -> Symbol | str:
@@ -209,6 +219,16 @@ class Sources:
                 for statement in self.definitions(symbol):
                     yield statement
                     waiting += [use.symbol for use in self.uses_of(statement)]
+
+
+def refuse_effects(file: SourceFile, place: str) -> None:
+    """An inlined module always runs, and runs early. One that is imported on a condition may only define things."""
+    for statement in file.statements:
+        defines = isinstance(statement.node, Definition | ImportStatement | ast.Assign | ast.AnnAssign)
+        if statement.calls() and not (defines or is_main_guard(statement.node)):
+            raise KernelError(
+                f"{place}: {file.place(statement.node)} does something as it is imported; import it at the top"
+            )
 
 
 def starred_names(library: str) -> list[str]:

@@ -62,6 +62,10 @@ def load_file(path: Path) -> Recipe:
         )
     if not isinstance(recipe := vars(module).get("RECIPE"), Recipe):
         raise KernelError(f'{path} must define RECIPE, as in RECIPE = Recipe("mine", [Method("mine", MyNetwork)])')
+    for loss in (method.loss for method in recipe.methods if isinstance(method.loss, type)):
+        raise KernelError(
+            f"{path}: a loss is called with (logits, labels), so write {loss.__name__}(), with its brackets"
+        )
     return recipe
 
 

@@ -126,3 +126,15 @@ def test_a_library_is_told_by_where_it_is_installed_and_not_by_a_folders_name():
     assert is_library("/home/quora_kernel/.venv/lib/site-packages/torch/nn.py")
     assert not is_library("/home/kaggle-packages/idea.py")
     assert not is_library(r"C:\Python\Lib\site-packages\quora_kernel\settings.py")
+
+
+def test_a_fingerprint_follows_a_file_that_the_code_names(tmp_path, monkeypatch):
+    def clean(text):
+        with open("table.txt") as file:
+            return text + file.read()
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table.txt").write_text("a")
+    before = fingerprint(clean)
+    (tmp_path / "table.txt").write_text("ab")
+    assert fingerprint(clean) != before

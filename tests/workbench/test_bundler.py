@@ -43,6 +43,7 @@ def unused():
 if __name__ == "__main__":
     print("helpers ran")
 '''
+FILES = "HERE = __file__\ncount = 0\ndef bump():\n    global count\n    count += 1"
 PROGRAMS = {
     "one name in two files": {
         "main": "import helpers\nSIZE = 9\ndef clean(text):\n    clean = helpers.clean(text)\n"
@@ -88,6 +89,10 @@ PROGRAMS = {
     "as Windows saves it": {
         "main": b"\xef\xbb\xbffrom helpers import clean\r\nTEXT = '''a\r\nimport os\r\n'''\r\nprint(clean(TEXT))\r\n",
     },
+    "a renamed function's own name, and a quote in an f-string": {
+        "main": "def clean(): pass\nimport steps\nprint(steps.STEPS['clean']('it\u2019s'))",
+        "steps": "def clean(t): return f\"{t.replace('\u2019', '')}?\"\nSTEPS = {clean.__name__: clean}",
+    },
     "a main guard and future imports": {
         "main": "from __future__ import annotations\nx: Later = 1\ndef main():\n    print(x, y)\n"
         "if __name__ == '__main__':\n    y = 2\n    main()",
@@ -120,6 +125,8 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
         ("def f():\n    import rapidfuzz", r"main.py:2: rapidfuzz is not among .* --package rapidfuzz"),
         ("try:\n    import rapidfuzz\nexcept KeyError:\n    pass", r"main.py:2: rapidfuzz is not among"),
         ("from files import HERE\nprint(HERE)", r"files.py:1: __file__ has no meaning"),
+        ("from files import count\nprint(count)", r"main.py:1: a function rebinds count; read it as files.count"),
+        ("if False:\n    import noisy", r"main.py:2: noisy.py:1 does something as it is imported"),
         ("from . import helpers", r"main.py:1: a relative import"),
         ("\ncaf\xe9 = 1", r"main.py:2: a name here is not ASCII"),
         ("def (", r"main.py:1: invalid syntax"),
@@ -127,7 +134,7 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
 )
 def test_what_cannot_be_inlined_is_an_error_with_file_and_line(source, message, tmp_path):
     with pytest.raises(KernelError, match=message):
-        bundle(lay_out(tmp_path, main=source, helpers=HELPERS, files="HERE = __file__"), tmp_path / "dist")
+        bundle(lay_out(tmp_path, main=source, helpers=HELPERS, files=FILES, noisy="print(1)"), tmp_path / "dist")
 
 
 def test_the_user_may_vouch_for_a_package_and_the_script_is_never_overwritten(tmp_path):
