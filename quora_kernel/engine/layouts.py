@@ -14,6 +14,10 @@ from quora_kernel.engine.simd import LANES
 from quora_kernel.models.recurrent import Pools, Recurrent
 
 
+def reordered(tokens: Tensor, places: Tensor) -> Tensor:
+    return tokens.flatten(0, 1).index_select(0, places).view(tokens.shape)
+
+
 @dataclass
 class PaddedBatch:
     """For cuDNN: two one-way calls on right-padded rows are exact, and use its fast kernels."""
@@ -27,17 +31,13 @@ class PaddedBatch:
         inputs = layer.word_layers(self.vectors if states is None else states.to(self.vectors.dtype))
         rows, steps = (torch.arange(size, device=inputs.device) for size in inputs.shape[:2])
         mirror = (rows[:, None] * len(steps) + (self.lengths[:, None] - 1 - steps) % len(steps)).flatten()
+        forwards, backwards = self.scan(layer, inputs, mirror)
+        return torch.cat([forwards, reordered(backwards, mirror)], -1)
 
-        def mirrored(tokens: Tensor) -> Tensor:
-            return tokens.flatten(0, 1).index_select(0, mirror).view(tokens.shape)
-
-        forwards, backwards = self.scan(layer, inputs, mirrored(inputs))
-        return torch.cat([forwards, mirrored(backwards)], -1)
-
-    def scan(self, layer: Recurrent, *inputs: Tensor) -> list[Tensor]:
-        dtype, half = inputs[0].dtype, inputs[0].dtype != torch.float32
-        with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", dtype if half else None, enabled=half):
-            return [rnn(pad_to(own, 8))[0] for rnn, own in zip(layer.directions, inputs, strict=True)]
+    def scan(self, layer: Recurrent, inputs: Tensor, mirror: Tensor) -> list[Tensor]:
+        inputs, half = pad_to(inputs, 8), inputs.dtype != torch.float32
+        with torch.autocast("cuda" if inputs.is_cuda else "cpu", inputs.dtype if half else None, enabled=half):
+            return [layer.directions[0](inputs)[0], layer.directions[1](reordered(inputs, mirror))[0]]
 
     def pool(self, states: Tensor) -> Pools:
         beyond, last = ~self.mask()[..., None], (self.lengths - 1)[:, None, None].expand(-1, 1, states.shape[2])

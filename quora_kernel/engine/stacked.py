@@ -46,9 +46,10 @@ class StaticShape:
 class StackedBatch(PaddedBatch):
     shape: StaticShape
 
-    def scan(self, layer: Recurrent, *inputs: Tensor) -> list[Tensor]:
+    def scan(self, layer: Recurrent, inputs: Tensor, mirror: Tensor) -> list[Tensor]:
         """Both directions together, and each step on just the rows that have room for it."""
-        packed = torch.stack([own.flatten(0, 1).index_select(0, self.shape.packing) for own in inputs])
+        places = torch.cat([self.shape.packing, mirror[self.shape.packing]])
+        packed = inputs.flatten(0, 1).index_select(0, places).unflatten(0, (2, -1))
         names = ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
         weight_in, bias_in, weight, bias = (layer.both(name).flatten(1, 2).to(packed.dtype) for name in names)
         projected = torch.baddbmm(bias_in[:, None], packed, weight_in[..., : layer.width].mT)
@@ -59,7 +60,7 @@ class StackedBatch(PaddedBatch):
             recalled = torch.baddbmm(bias[:, None], states[-1][:, :rows], weight.mT)
             state, memory = layer.cell.formula(given.chunk(gates, -1), recalled.chunk(gates, -1), memory[:, :rows])
             states.append(state.to(packed.dtype))
-        return list(torch.cat(states[1:], 1).index_select(1, self.shape.unpacking).unflatten(1, inputs[0].shape[:2]))
+        return list(torch.cat(states[1:], 1).index_select(1, self.shape.unpacking).unflatten(1, inputs.shape[:2]))
 
 
 def share_buffers(networks: Sequence[nn.Module]) -> dict[str, Tensor]:
