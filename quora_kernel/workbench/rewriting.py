@@ -50,10 +50,11 @@ def edited_text(statement: Statement, changes: Mapping[Any, str | None], renamed
         first, last, code = node.lineno - 1, node.end_lineno - 1, changes[node]
         gone.update(range(first + (code is not None), last + 1))
         lines[first] = lines[first][: node.col_offset] + (code or "").encode() + lines[last][node.end_col_offset :]
-    for node, names in renamed.items():
+    for binder, names in renamed.items():
+        at = getattr(binder, "lineno", 1) - 1
         for old, new in names.items():
             pattern = rb"(\b(?:def|class|as|global) +|, *)%b\b" % old.encode()
-            lines[node.lineno - 1] = re.sub(pattern, rb"\g<1>" + new.encode(), lines[node.lineno - 1], count=1)
+            lines[at] = re.sub(pattern, rb"\g<1>" + new.encode(), lines[at], count=1)
     numbers = range(statement.first - 1, statement.node.end_lineno or 0)
     return b"\n".join(lines[number] for number in numbers if number not in gone).decode(errors="replace")
 
