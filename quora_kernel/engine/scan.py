@@ -8,7 +8,6 @@ while the product is still in the first-level cache. The weights' gradient is on
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -172,14 +171,6 @@ def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return tokens, (step[:, 0] + 1 < steps[tile]).astype(np.int64)
 
 
-def both_ways(run: Callable[[int], Any]) -> list[Any]:
-    if torch.get_num_threads() == 1:
-        return list(map(run, WAYS))
-    with ThreadPoolExecutor(1) as pool:
-        backwards = pool.submit(run, 1)
-        return [run(0), backwards.result()]
-
-
 class Scan(torch.autograd.Function):
     """Token i reads `inputs[words[i]]`, of (2 directions, gates, hidden). Gives the states, (tokens, 2, hidden)."""
 
@@ -195,21 +186,19 @@ class Scan(torch.autograd.Function):
         states[:, :TILE] = kept[:, :TILE] = 0
         weight, read = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
         tapes = [([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], kept[way]) for way in WAYS]
-        both_ways(lambda way: cell.forward(*tapes[way], states[way], in_panels(weight[way].T), outputs))
+        for way in WAYS:
+            cell.forward(*tapes[way], states[way], in_panels(weight[way].T), outputs)
         ctx.saved = cell, tapes, inputs, weight, states, np.bincount(read[0].ravel()) > 1
         return outputs[:-1]
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         cell, tapes, inputs, weight, states, repeated = ctx.saved
-        d_inputs, d_bias = torch.zeros_like(inputs), torch.zeros(inputs.shape[1:])
-
-        def run(way: int) -> Tensor:
+        d_inputs, d_weight, d_bias = torch.zeros_like(inputs), torch.empty(weight.shape), torch.zeros(inputs.shape[1:])
+        d_products = inputs.new_empty(states.shape[1], weight.shape[1])
+        d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
+        for way in WAYS:
             by_word = repeated.cumsum() * repeated, torch.zeros(repeated.sum() + 1, *inputs.shape[2:]), d_inputs
-            d_products = inputs.new_empty(states.shape[1], weight.shape[1])
-            d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
             cell.backward(*tapes[way], in_panels(weight[way]), d_outputs, *by_word, d_bias[way], d_products, *d_tile)
-            return multiply(states[way].T, d_products).T
-
-        d_weight = torch.stack(both_ways(run)).float().unflatten(1, (cell.gates, -1))
-        return d_inputs, d_weight, d_bias, None, None, None
+            d_weight[way] = multiply(states[way].T, d_products).T
+        return d_inputs, d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None

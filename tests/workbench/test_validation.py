@@ -163,6 +163,17 @@ def test_format_1_still_opens():
     assert (tuned.run.threshold, tuned.methods[0].epochs) == (study.threshold, 2)
 
 
+def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_for():
+    study = open_study(ROOT / "tests/format-1-best")
+    assert (study.f1.value, *study.probabilities[:2]) == pytest.approx((0.297872, 0.511616, 0.508261), abs=1e-6)
+    tuned = load_recipe(config=ROOT / "tests/format-1-best/tuned.toml")
+    assert [method.network.__name__ for method in tuned.methods] == ["PmeGru", "LstmConv", "StatsGru"]
+    assert [tuned.settings()[name] for name in study.by_part.index] == [
+        study.recipe.settings()[name] for name in ("pme-ema", "lstm-conv", "stats-gru")
+    ]
+    assert tuned.run.threshold == study.threshold == "expected-f1"
+
+
 def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
     path = own_demo / "train.csv"
     labels = np.random.default_rng(0).permutation(column(path, "target"))
