@@ -16,14 +16,7 @@ VECTOR_FILES = {
 }
 LOOK_UP_STEPS = ("exact", "lower", "number", "plain", "any-case", "one-edit")
 THRESHOLD = re.compile(r"(auto:)?((rank:)?0?\.\d*[1-9]\d*|expected-f1)|tuned")
-# The larger options, which a kernel has only if its recipe used them when it was built.
-OPTIONAL_PARTS: dict[str, Callable[["Recipe"], bool]] = {
-    "engine=stacked": lambda recipe: recipe.run.engine == "stacked",
-    "synonym_rate": lambda recipe: any(method.synonym_rate for method in recipe.methods),
-    "a classifier": lambda recipe: any(method.is_classifier() for method in recipe.methods),
-    "clean or features": lambda recipe: any(method.clean or method.features for method in recipe.methods),
-}
-LEFT_OUT: list[str] = []
+LEFT_OUT: list[str] = []  # the larger options that a kernel was built without
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ class Method:
     hidden: int = option(128, "width of each direction of the RNN", low=1, high=4096)
     optimizer: str = option("adam", "", choices=("adam", "nadam"))
     learning_rate: float = option(1e-3, "at the start, or at the peak", low=1e-8)
-    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle"))
+    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle", "linear"))
     decay: float = option(0.8, "factor on the learning rate after each epoch", low=0.01, high=1)
     weight_averaging: float = option(0.0, "decay of the weights' moving average; 0 for none", high=0.999)
 
@@ -96,6 +89,9 @@ class Method:
     positive_weight: float = option(1.0, "of an insincere question in the loss", low=1e-3, high=1000)
     epoch_weights: tuple[float, ...] = option((1.0,), "of the last epochs' predictions", float, low=1e-6)
     batches: str = option("random", "sorted ones have no padding", choices=("random", "sorted"))
+    most_steps: int = option(0, "in an epoch: on more rows than that, batches grow; 0 for no limit")
+    easy_below: float = option(0.0, "sincere rows that a pilot puts below this sit epochs out; 0 for none", high=1)
+    pca_width: int = option(0, "narrow the embedding to this many principal components; 0 not to")
 
     clean: Callable[[str], str] | None = None  # before tokens and statistics
     features: Callable[[str], Any] | None = None  # numbers from the raw text, to join the statistics
@@ -104,7 +100,7 @@ class Method:
     def __post_init__(self) -> None:
         check_options(self)
         if self.is_classifier():
-            vars(self).update(epochs=1, statistics="none", synonym_rate=0.0)
+            vars(self).update(epochs=1, statistics="none", synonym_rate=0.0, easy_below=0.0, pca_width=0)
         if not self.files or len(set(self.files)) < len(self.files):
             raise KernelError(f"files must name one file or more, each once, not {list(self.files)}")
         if not (self.look_up and self.epoch_weights):
@@ -144,8 +140,14 @@ class Recipe:
         object.__setattr__(self, "methods", methods)
         if not 0 < len({method.name for method in methods}) == len(methods):
             raise KernelError(f"{self.name} needs methods with a name each, not {[one.name for one in methods]}")
-        for part in (part for part in LEFT_OUT if OPTIONAL_PARTS[part](self)):
+        for part in filter(self.switched_on().__contains__, LEFT_OUT):
             raise KernelError(f"this kernel was built without {part}; give that to `quora-kernel build` and rebuild")
+
+    def switched_on(self) -> set[str]:
+        on = {
+            key for one in (self.run, *self.methods) for key, value in vars(one).items() if value not in (0, "", None)
+        }
+        return on | {f"engine={self.run.engine}"} | {"a classifier" for one in self.methods if one.is_classifier()}
 
     def members(self) -> list[Member]:
         """Methods take turns and start at different folds, so that a run cut short still has some of each."""

@@ -65,7 +65,8 @@ def embedding_width(member: Member, folder: Path) -> int:
     """From the files' first lines, so that a missing or unusable one shows at once."""
     widths = {file: read_width(folder, file) for file in member.method.files if blocks_of(member)}
     files = sum(widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock))
-    return files + member.method.fasttext_width + 4 * member.method.flags
+    width = files + member.method.fasttext_width + 4 * member.method.flags
+    return min(width, member.method.pca_width or width)
 
 
 class Lexicon:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from quora_kernel.data.embedding import FastTextBlock, FileBlock, FlagBlock, Lexicon, blocks_of, file_block, flag_block
 from quora_kernel.data.fasttext import train_fasttext
 from quora_kernel.data.hooks import cleaned_texts, feature_table
+from quora_kernel.data.narrowing import narrowed_key, store_narrowed
 from quora_kernel.data.questions import Questions
 from quora_kernel.data.statistics import question_statistics
 from quora_kernel.data.synonyms import nearest_words
@@ -92,6 +93,8 @@ class Preparation:
         if fasttext:
             with clock.stage("fasttext"):
                 self.fasttext_seconds += result_of(fasttext, "fastText failed: ", clock.check)
+        if any(method.pca_width for method in methods):
+            store_narrowed(store, members, clock)
 
     def texts_for(self, method: Method) -> list[str]:
         if method.clean:
@@ -132,6 +135,8 @@ class Preparation:
         method = member.method
         keys: dict[str, Hashable] = {name: (name, method.vocabulary_limit) for name in ("tokens", "offsets")}
         keys |= {f"block {place}": block for place, block in enumerate(blocks_of(member))}
+        if method.pca_width:
+            keys = {name: key for name, key in keys.items() if "block" not in name} | {"block": narrowed_key(member)}
         keys |= {"statistics": "statistics"} if method.statistics != "none" else {}
         keys |= {"features": ("features", fingerprint(method.features))} if method.features else {}
         keys |= {"synonyms": ("synonyms", method.files[0])} if method.synonym_rate else {}

@@ -1,13 +1,14 @@
 """Matrix products in the precision of their input, by the fastest routine that torch has for it."""
 
-import platform
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# torch gives fp32 products to MKL, which runs at under half of oneDNN's speed on AMD's processors.
-ONEDNN_FP32 = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+from quora_kernel.runtime.devices import cpu_has
+
+# torch gives fp32 products to MKL. That is the faster with AVX2, but it leaves AVX-512 unused on AMD's processors.
+ONEDNN_FP32 = cpu_has("avx512f") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -133,7 +133,7 @@ class Dispatcher:
 
     def train(self) -> Iterator[list[Fit]]:
         """Yields the fits that have just come further, or have failed."""
-        rows, began, predicting = len(self.fits[0].training_rows()), time.monotonic(), 0.0
+        rows, began, predicting = len(self.fits[0].labels) - len(self.fits[0].held_out()), time.monotonic(), 0.0
         changed: list[Fit] = []
         with self.clock.progress("training", rows * sum(fit.member.method.epochs for fit in self.fits)) as show:
             while time.monotonic() < self.clock.cutoff:

@@ -20,6 +20,7 @@ from quora_kernel.settings import Member, RunSettings
 from quora_kernel.training.batches import Dataset, batch_cap, draw_batches
 from quora_kernel.training.classifiers import fit_classifier
 from quora_kernel.training.prediction import predict
+from quora_kernel.training.sampling import drawn_rows, with_chances
 from quora_kernel.training.step import Model, loss_of
 
 LEAST_STEPS = 100  # a model stopped in its first epoch before this would only guess
@@ -57,6 +58,8 @@ class Fit:
         return np.flatnonzero(self.fold_of == self.member.fold)
 
     def training_rows(self) -> np.ndarray:
+        if "chances" in self.files:  # those of the next epoch
+            return drawn_rows(map_array(self.files["chances"]), self.labels, self.member.seed, int(self.epochs_done))
         return np.flatnonzero(self.fold_of != self.member.fold)
 
     def epochs_left(self) -> float:
@@ -102,7 +105,9 @@ def load_models(fits: Sequence[Fit], device: str) -> list[Model]:
     for fit in fits:
         method, rows = fit.member.method, len(fit.training_rows())
         arrays = {name: tensors[path] for name, path in fit.files.items()}
-        steps = max(1, min(math.ceil(rows / method.batch_size), rows // 2))  # BatchNorm can't train on one row
+        steps = max(
+            1, min(math.ceil(rows / method.batch_size), method.most_steps or rows, rows // 2)
+        )  # BatchNorm needs 2
         models.append(Model(Dataset(arrays, method, *engine_for(fit.run, device)), fit.member.seed, steps))
         if fit.checkpoint:
             models[-1].restore(fit.checkpoint)
@@ -124,20 +129,23 @@ def train_epoch(
     fits: Sequence[Fit], device: str, then_predict: bool = True, deadline: float = math.inf, counter: Path | None = None
 ) -> list[Epoch]:
     """The next epoch of one fit, or of several that are stacked. `counter` is a file for the share that is done."""
-    first, number, rows, held_out = fits[0], int(fits[0].epochs_done), fits[0].training_rows(), fits[0].held_out()
-    if first.member.method.is_classifier():
+    first, method, number, held_out = fits[0], fits[0].member.method, int(fits[0].epochs_done), fits[0].held_out()
+    if method.is_classifier():
+        rows = first.training_rows()
         loss, predicted, timings = fit_classifier(first.member, first.files, first.labels, rows, held_out, first.wanted)
         return [Epoch(b"", loss, 1, predicted[0], predicted[1], *timings)]
     models = load_models(fits, device)
-    steps = models[0].epoch_steps
+    steps, lengths = models[0].epoch_steps, models[0].dataset.lengths
     draw, take_steps = draw_batches, separate_steps
     if first.run.engine == "stacked":
         draw, take_steps = quantile_batches, stacked_steps
     # Seeded by model and epoch, so that it does not matter which worker gets the job.
     rngs = [np.random.default_rng([fit.member.seed, number]) for fit in fits]
-    plans = [draw(rows, models[0].dataset.lengths, steps, first.member.method, rng) for rng in rngs]
+    plans = [draw(fit.training_rows(), lengths, steps, method, rng) for fit, rng in zip(fits, rngs, strict=True)]
     torch.manual_seed(int(rngs[0].integers(2**62)))
     labels = torch.from_numpy(first.labels.astype(np.float32)).to(device)
+    if method.easy_below:
+        labels = with_chances(labels, map_array(first.files["chances"]))
     predicting = PREDICT_COST * (len(first.wanted) + len(held_out)) / len(plans[0][0])  # in steps
     done = np.memmap(counter, np.float64) if counter else np.zeros(1)
 
@@ -154,7 +162,7 @@ def train_epoch(
     scale = steps / (step - timed_from[2]) / len(fits)
     seconds = (time.monotonic() - timed_from[0]) * scale, (time.process_time() - timed_from[1]) * scale
     guessed = labels[torch.from_numpy(plans[0][0]).to(device)]
-    worst = DIVERGED * max(math.log(2), float(loss_of(torch.zeros_like(guessed), guessed, first.member.method)))
+    worst = DIVERGED * max(math.log(2), float(loss_of(guessed.new_zeros(len(guessed)), guessed, method)))
 
     epochs, to_predict = [], np.concatenate([held_out, first.wanted]) if then_predict or step < steps else held_out
     for model, loss in zip(models, mean_losses, strict=True):

@@ -20,6 +20,7 @@ from quora_kernel.training.check import check_method
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.ensemble import counted
 from quora_kernel.training.fit import Fit, engine_for
+from quora_kernel.training.pilot import add_pilots
 from quora_kernel.training.stacking import MOST_STACKED, probe_stacking
 
 SEEN_ROWS = 10_000  # training rows that are predicted too, to see whether the threshold suits the models
@@ -38,7 +39,7 @@ def places_for(workers: Sequence[Worker], devices: Sequence[str], run: RunSettin
 def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock) -> Iterator[None]:
     """Check each method while the body runs. Every worker does, since each has to compile its loops."""
     plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
-    widths = {member.method.name: embedding_width(member, folder) for member in recipe.members()}
+    widths = {one.method.name: embedding_width(one, folder) for one in recipe.members() if not one.turn}
     methods, checks = [method for method in recipe.methods if method.name in widths], {}
     for worker, place in places.items():
         for method, device in product(methods, dict.fromkeys(["cpu", place])):
@@ -68,7 +69,10 @@ def plan_fits(recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, wor
             count = MOST_STACKED * workers * len(recipe.methods)
         members, wanted = recipe.changed({"epochs": 1}).members()[:count], wanted[:REHEARSAL_ROWS]
     prepared = zip(members, preparation.prepare(members), strict=True)
-    return [Fit(member, run, files, labels, fold_of, wanted) for member, files in prepared]
+    fits = [Fit(member, run, files, labels, fold_of, wanted) for member, files in prepared]
+    if any(member.method.easy_below for member in members):
+        add_pilots(fits, preparation.workers[:workers], preparation.clock)
+    return fits
 
 
 def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) -> Iterator[list[Fit]]:

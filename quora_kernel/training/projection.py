@@ -7,7 +7,7 @@ from typing import Any
 
 from quora_kernel.runtime.clock import safety_margin
 
-GROW_WITH_TEXT = ("read", "clean", "features", "tokens", "statistics")
+GROW_WITH_TEXT = ("read", "clean", "features", "tokens", "statistics", "pilot")
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,8 @@ def hardware_of(run: Run, settings: RunSettings, cores: int) -> str:
 
 
 def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> dict[str, Any]:
-    fits, workers = dispatcher.fits, len(dispatcher.places)
-    rows = np.array([len(fits[0].training_rows()), len(fits[0].wanted) + len(fits[0].held_out())])
+    fits, workers, held_out = dispatcher.fits, len(dispatcher.places), len(dispatcher.fits[0].held_out())
+    rows = np.array([len(questions.labels) - held_out, len(fits[0].wanted) + held_out])
     rates = {name: rows / costs for name, costs in measured_costs(fits).items() if costs.all()}
     return {
         "models_finished": 0 if fits[0].run.rehearse else len(dispatcher.in_state("finished")),

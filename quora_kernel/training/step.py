@@ -12,11 +12,14 @@ from quora_kernel.models.layers import take_any_precision
 from quora_kernel.models.recurrent import Batch
 from quora_kernel.settings import Method
 from quora_kernel.training.batches import Dataset
+from quora_kernel.training.sampling import undo_sampling
 
 AVERAGE_UPDATES = 10  # of the weights' moving average, in an epoch
 
 
 def loss_of(logits: Tensor, labels: Tensor, method: Method) -> Tensor:
+    if labels.dim() == 2:  # easy rows are sampled, and each label comes with its row's chance
+        logits, labels = undo_sampling(logits, labels)
     if method.loss:  # from Method(..., loss=f)
         return method.loss(logits, labels)  # type: ignore[no-any-return]
     weights = 1 + (method.positive_weight - 1) * labels
@@ -34,7 +37,8 @@ def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: 
     if method.schedule == "decay":
         return StepLR(optimizer, epoch_steps, method.decay)
     steps = method.epochs * epoch_steps + 1
-    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40)
+    shape: dict[str, Any] = {"pct_start": 0.1001, "anneal_strategy": "linear"} if method.schedule == "linear" else {}
+    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40, **shape)
 
 
 class Model:

@@ -12,7 +12,7 @@ from quora_kernel.data.questions import find_questions, read_questions
 from quora_kernel.recipes.stats_gru import STATS_GRU
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.tables import parse_label, read_by_key
-from quora_kernel.settings import OPTIONAL_PARTS, Method, Recipe
+from quora_kernel.settings import Method, Recipe
 from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import best_cut, f1
@@ -33,23 +33,28 @@ TRAIN_ROWS, TEST_ROWS = 1_306_122, 375_806
 SETTING_GROUPS = {
     "The ensemble": "models threshold averaging folds holdout seed weight",
     "Training": "epochs batch_size hidden learning_rate schedule decay optimizer weight_decay positive_weight "
-    "weight_averaging epoch_weights batches",
+    "weight_averaging epoch_weights batches most_steps easy_below",
     "Text": "train_length predict_length keep length_percentile vocabulary_limit statistics synonym_rate",
-    "The embedding": "files file_weights files_per_model look_up unknown fasttext_width fasttext_epochs flags",
+    "The embedding": "files file_weights files_per_model look_up unknown fasttext_width fasttext_epochs flags "
+    "pca_width",
     "The run": "budget_seconds rehearse device engine precision cores gpus input output vectors cache",
 }
-# For each of `OPTIONAL_PARTS`, the modules that only it needs.
-PART_MODULES = {
+# The larger options, with the modules that only they need. A kernel has those that its recipe has switched on.
+OPTIONAL_PARTS = {
     "engine=stacked": ("engine.stacked", "training.stacking"),
     "synonym_rate": ("data.synonyms",),
+    "easy_below": ("training.pilot", "training.sampling"),
+    "pca_width": ("data.narrowing",),
     "a classifier": ("training.classifiers",),
-    "clean or features": ("data.hooks",),
+    "clean": ("data.hooks",),
+    "features": ("data.hooks",),
 }
 
 
 def left_out(recipe: Recipe) -> dict[str, list[str]]:
-    unused = [part for part, is_used in OPTIONAL_PARTS.items() if not is_used(recipe)]
-    return {part: [f"quora_kernel.{module}" for module in PART_MODULES[part]] for part in unused}
+    needed = {module for part in recipe.switched_on() for module in OPTIONAL_PARTS.get(part, ())}
+    lacking = {part: [one for one in modules if one not in needed] for part, modules in OPTIONAL_PARTS.items()}
+    return {part: [f"quora_kernel.{module}" for module in modules] for part, modules in lacking.items() if modules}
 
 
 def about(recipe: Recipe) -> str:

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.decomposition import PCA
 
 from quora_kernel.data.embedding import FileBlock, FlagBlock, Lexicon, blocks_of, file_block, flag_block
 from quora_kernel.data.fasttext import subwords_of, train_fasttext
 from quora_kernel.data.look_up import look_up, one_edit_away, wanted_keys
+from quora_kernel.data.narrowing import narrowed, principal_axes
 from quora_kernel.data.questions import read_questions
 from quora_kernel.data.synonyms import nearest_words
 from quora_kernel.data.tokens import tokenize
@@ -145,3 +147,16 @@ def test_fasttext_takes_tiny_huge_and_one_word_questions(texts):
     vectors = train_fasttext(corpus := tokenize(texts), 8, 1)
     assert vectors.shape == (len(corpus.words), 8)
     assert np.isfinite(vectors).all()
+
+
+def test_narrowing_keeps_the_principal_components_of_blocks_on_one_scale():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(500, 3))
+    blocks = [(hidden @ rng.normal(size=(3, 10)) * scale + 1).astype(np.float16) for scale in (1, 0.05)]
+    counts = np.r_[0, np.ones(499)]
+    table = narrowed(blocks, principal_axes(blocks, counts, 3)).astype(float)
+    scaled = [(block[1:] - block[1:].mean(0, float)) for block in blocks]
+    expected = PCA(3).fit_transform(np.hstack([one / one.std() for one in scaled]))
+    assert np.abs(table[1:]) == pytest.approx(np.abs(expected) * 0.5 / expected.std(), abs=0.02)
+    assert not table[0].any()
+    assert principal_axes(blocks, counts, 64).shape == (21, 20)

@@ -6,7 +6,7 @@ from quora_kernel.engine import products
 from quora_kernel.models.layers import Attention, ChannelDropout, Dense, WideDropout
 
 
-@pytest.mark.parametrize("onednn", [products.ONEDNN_FP32, False])
+@pytest.mark.parametrize("onednn", [hasattr(torch.ops.mkldnn, "_linear_pointwise"), False])
 @pytest.mark.parametrize(("shape", "bias"), [((1, 30), True), ((70, 30), False), ((3, 5, 30), True)])
 def test_dense_equals_linear_with_or_without_onednn(shape, bias, onednn, monkeypatch):
     monkeypatch.setattr(products, "ONEDNN_FP32", onednn)

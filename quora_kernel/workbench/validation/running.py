@@ -20,6 +20,7 @@ from quora_kernel.settings import Recipe
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.fit import Fit, train_epoch
 from quora_kernel.training.folds import assign_folds
+from quora_kernel.training.pilot import add_pilots
 from quora_kernel.training.planning import checking, places_for
 from quora_kernel.workbench.validation.cluster import cluster_places
 from quora_kernel.workbench.validation.report import study_page
@@ -76,7 +77,9 @@ class Validation:
                 run.engine,
                 run.precision,
             )
-            code = {one.name: fingerprint(one.network, one.loss) for one in recipe.methods}
+            code = {
+                one.name: fingerprint(one.network, one.loss, one.easy_below and add_pilots) for one in recipe.methods
+            }
         plan: Plan = [{} for _ in range(self.folds)]
         for member, files in zip(members, self.preparation(recipe).prepare(members), strict=True):
             arrays = [path.parts[-2:] for path in files.values()]
@@ -94,6 +97,8 @@ class Validation:
         fits = {path: fit for plan in plans for fold in plan for path, fit in fold.items()}
         paths = {fit: path for path, fit in fits.items() if not path.exists()}
         self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
+        if any(fit.member.method.easy_below for fit in paths):
+            add_pilots(list(paths), self.workers, self.clock)
         for device in dict.fromkeys(fit.run.device for fit in paths):
             to_do = [fit for fit in paths if fit.run.device == device]
             local = (
@@ -106,6 +111,7 @@ class Validation:
                 for changed in Dispatcher(to_do, places, len(places), self.clock, fail, early=False).train():
                     for fit in (fit for fit in changed if fit.state == "finished"):
                         save_fit(paths[fit], fit)
+                        fit.checkpoint, fit.epochs = b"", [replace(one, checkpoint=b"") for one in fit.epochs]
 
     def study(self, recipe: Recipe, plan: Plan, rule: str, tune_weights: bool = False) -> Study:
         return load_study(

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+
+from quora_kernel.pipeline import run_recipe
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.training import pilot
+from quora_kernel.training.sampling import drawn_rows
+from quora_kernel.workbench.catalogue import load_recipe
+from tests.support import QUICK, probabilities_in
+
+
+def test_rows_take_turns_by_their_chances_and_every_epoch_has_as_many():
+    chances = np.tile(np.float32([0, 0.05, 0.25, 1, 0.05, 0]), 2000)
+    labels = np.tile([0, 0, 0, 0, 1, 1], 2000)
+    epochs = [drawn_rows(chances, labels, 7, epoch) for epoch in range(4)]
+    assert {len(np.unique(rows)) for rows in epochs} == {4600}
+    times = np.bincount(np.concatenate(epochs), minlength=len(labels)).reshape(-1, 6)
+    assert times.mean(0) == pytest.approx([0, 0.2, 1, 4, 4, 0], abs=0.03)
+    assert np.mean(times[:, 2] == 1) > 0.9
+
+
+def test_the_pilots_regression_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    columns = np.column_stack([rng.normal(size=(600, 5)), np.ones(600)]).astype(np.float32)
+    labels = (columns[:, 0] - columns[:, 1] + rng.logistic(size=600) > 1).astype(np.int8)
+    theirs = LogisticRegression(C=1 / (pilot.RIDGE * columns.var(0, ddof=1).mean()), tol=1e-8)
+    theirs.fit(columns[:, :-1], labels)
+    ours = pilot.logistic_regression(torch.from_numpy(columns), torch.from_numpy(labels))
+    assert ours.numpy() == pytest.approx([*theirs.coef_[0], *theirs.intercept_], abs=1e-3)
+
+
+def test_the_pilot_sees_no_held_out_label_and_undoes_its_own_sample(fits_of, monkeypatch):
+    (fit,) = fits_of(load_recipe(settings=QUICK | {"easy_below": 1}))
+    rows, others = np.arange(600), np.r_[fit.labels[:600], 1 - fit.labels[600:]]
+    chances = pilot.pilot_chances(fit.member.method, fit.files, fit.labels, rows)
+    assert np.array_equal(chances, pilot.pilot_chances(fit.member.method, fit.files, others, rows))
+    assert chances[:600].all()
+    assert not chances[600:].any()
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 100)
+    from_sample = pilot.pilot_chances(fit.member.method, fit.files, fit.labels, rows)
+    assert from_sample.mean() == pytest.approx(chances.mean(), rel=0.4)  # it would be three times as high
+
+
+@pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
+def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine, monkeypatch):
+    """One question in 20 about cats is insincere, and one in two about dogs. Uncorrected, cats would get 0.2."""
+    monkeypatch.setattr("quora_kernel.training.stacking.stacking_fault", lambda *_: "")
+    texts = ["Why are cats so"] * 2000 + ["Why are dogs so"] * 400
+    labels = [int(row % (20 if row < 2000 else 2) == 0) for row in range(2400)]
+    write_csv(tmp_path / "train.csv", {"question_text": texts, "target": labels})
+    write_csv(tmp_path / "test.csv", {"qid": [1, 2], "question_text": [texts[0], texts[-1]]})
+    settings = {"input": str(tmp_path), "vectors": str(demo), "output": str(tmp_path), "engine": engine}
+    settings |= {"easy_below": 0.3, "pca_width": 8, "epochs": 4, "schedule": "linear", "models": 2}
+    record = run_recipe(load_recipe("pme-ema", settings=QUICK | settings | {"weight_averaging": 0, "batch_size": 64}))
+    assert engine in record["hardware"]
+    assert {"pca", "pilot"} < record["stage_seconds"].keys()
+    assert probabilities_in(tmp_path) == pytest.approx([0.05, 0.5], rel=0.3)
