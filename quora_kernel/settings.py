@@ -34,6 +34,12 @@ class RunSettings(KernelSettings):
     gpus: int = option(0, "GPUs to share the models among; 0 for all")
     vectors: str = option("", "folder of the vector files; empty if they are with the questions")
     cache: str = option("", "local folder that keeps prepared text and vectors between runs")
+    text_column: str = option("question_text", "in the tables")
+    label_column: str = option("target", "in train.csv")
+    id_column: str = option("qid", "in the tables; other data than Quora's needs none")
+    positive: float | str = option("", "the label to flag; empty if labels are 0 and 1", object)
+    save: bool = option(False, "keep the models in model/, to score other questions with")
+    load: str = option("", "folder of saved models to predict with, in place of training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +69,7 @@ class Method:
     hidden: int = option(128, "width of each direction of the RNN", low=1, high=4096)
     optimizer: str = option("adam", "", choices=("adam", "nadam"))
     learning_rate: float = option(1e-3, "at the start, or at the peak", low=1e-8)
-    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle", "linear"))
+    schedule: str = option("decay", "of the learning rate", choices=("decay", "one-cycle"))
     decay: float = option(0.8, "factor on the learning rate after each epoch", low=0.01, high=1)
     weight_averaging: float = option(0.0, "decay of the weights' moving average; 0 for none", high=0.999)
 
@@ -75,7 +81,7 @@ class Method:
     statistics: str = option("all", "of a question's text", choices=("all", "counts", "none"))
     synonym_rate: float = option(0.0, "share of training words swapped for a neighbour", high=1)
 
-    files: tuple[str, ...] = option(("glove", "wiki-news"), "vectors", str, choices=tuple(VECTOR_FILES))
+    files: tuple[str, ...] = option(("glove", "wiki-news"), "or paths", str, choices=tuple(VECTOR_FILES), or_path=True)
     file_weights: tuple[float, ...] = option((), "add the files with these weights; empty to join", float)
     files_per_model: int = option(0, "give each model another choice of this many files; 0 for all")
     look_up: tuple[str, ...] = option(("exact", "any-case", "one-edit"), "steps, in order", str, choices=LOOK_UP_STEPS)
@@ -91,6 +97,7 @@ class Method:
     batches: str = option("random", "sorted ones have no padding", choices=("random", "sorted"))
     most_steps: int = option(0, "in an epoch: on more rows than that, batches grow; 0 for no limit")
     easy_below: float = option(0.0, "sincere rows that a pilot puts below this sit epochs out; 0 for none", high=1)
+    base_rate_bias: bool = option(False, "start the output's bias at the odds of the classes")
     pca_width: int = option(0, "narrow the embedding to this many principal components; 0 not to")
 
     clean: Callable[[str], str] | None = None  # before tokens and statistics
@@ -100,9 +107,12 @@ class Method:
     def __post_init__(self) -> None:
         check_options(self)
         if self.is_classifier():
-            vars(self).update(epochs=1, statistics="none", synonym_rate=0.0, easy_below=0.0, pca_width=0)
-        if not self.files or len(set(self.files)) < len(self.files):
-            raise KernelError(f"files must name one file or more, each once, not {list(self.files)}")
+            vars(self).update(epochs=1, statistics="none", synonym_rate=0.0, easy_below=0.0, pca_width=0, flags=False)
+            vars(self).update(files=(), file_weights=(), files_per_model=0, fasttext_width=0)
+        elif not self.files and (self.synonym_rate or not self.fasttext_width):
+            raise KernelError("with no files, fasttext_width must be above 0, and synonym_rate 0")
+        if len(set(self.files)) < len(self.files):
+            raise KernelError(f"files must name each file once, not {list(self.files)}")
         if not (self.look_up and self.epoch_weights):
             raise KernelError("look_up and epoch_weights each need an entry")
         if self.file_weights and (len(self.file_weights) != len(self.files) or not any(self.file_weights)):
@@ -144,10 +154,13 @@ class Recipe:
             raise KernelError(f"this kernel was built without {part}; give that to `quora-kernel build` and rebuild")
 
     def switched_on(self) -> set[str]:
-        on = {
-            key for one in (self.run, *self.methods) for key, value in vars(one).items() if value not in (0, "", None)
-        }
+        parts = (self.run, *self.methods)
+        on = {key for one in parts for key, value in vars(one).items() if value != getattr(type(one), key, None)}
+        on |= {"a vector file's path" for one in self.methods if {*one.files} - {*VECTOR_FILES}}
         return on | {f"engine={self.run.engine}"} | {"a classifier" for one in self.methods if one.is_classifier()}
+
+    def mounts_vectors(self) -> bool:
+        return not self.run.vectors and any(file in VECTOR_FILES for one in self.methods for file in one.files)
 
     def members(self) -> list[Member]:
         """Methods take turns and start at different folds, so that a run cut short still has some of each."""

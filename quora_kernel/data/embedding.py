@@ -46,8 +46,7 @@ Block = FileBlock | FastTextBlock | FlagBlock
 
 
 def blocks_of(member: Member) -> list[Block]:
-    if (method := member.method).is_classifier():
-        return []
+    method = member.method
     choices = list(combinations(method.files, method.files_per_model or len(method.files)))
     files = choices[member.turn % len(choices)]
     from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown)
@@ -63,7 +62,7 @@ def blocks_of(member: Member) -> list[Block]:
 
 def embedding_width(member: Member, folder: Path) -> int:
     """From the files' first lines, so that a missing or unusable one shows at once."""
-    widths = {file: read_width(folder, file) for file in member.method.files if blocks_of(member)}
+    widths = {file: read_width(folder, file) for file in member.method.files}
     files = sum(widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock))
     width = files + member.method.fasttext_width + 4 * member.method.flags
     return min(width, member.method.pca_width or width)
@@ -130,8 +129,8 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
 
 def flag_block(block: FlagBlock, lexicon: Lexicon) -> np.ndarray:
     """(words, 4): all upper case, first letter upper, only the first letter upper, and no vector."""
-    words, found = lexicon.words, np.any([lexicon.rows(file, block.steps) >= 0 for file in block.files], axis=0)
+    words, missing = lexicon.words, np.all([lexicon.rows(file, block.steps) < 0 for file in block.files], axis=0)
     case = [(word.isupper(), word[:1].isupper(), word[:1].isupper() and word[1:] == word[1:].lower()) for word in words]
-    flags = np.column_stack([case, ~found]).astype(np.float16)
+    flags = np.column_stack([case, np.resize(missing, len(words)) & bool(block.files)]).astype(np.float16)
     flags[0] = 0
     return flags

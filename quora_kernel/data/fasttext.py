@@ -71,8 +71,8 @@ def cbow_steps(
                     table[rows[row], unit] += changes[place - first, unit]
 
 
-def train_fasttext(corpus: Corpus, width: int, epochs: int) -> np.ndarray:
-    """(words, width). The same text always gives the same."""
+def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray, np.ndarray]:
+    """(words, width), and (buckets, width) for the subwords. The same text always gives the same."""
     counts, rng = np.bincount(corpus.tokens, minlength=len(corpus.words)), np.random.default_rng(0)
     counts[counts < min(MIN_COUNT, counts.max())] = 0
     frequent, buckets = np.flatnonzero(counts), min(BUCKETS, 10 * len(counts))
@@ -103,4 +103,4 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> np.ndarray:
         rate = np.array([FIRST_RATE * (1 - (done + 0.5) / len(chunks))], np.float32)
         cbow_steps(offsets, tokens, windows, targets, rate, starts, rows, table, outputs, *scratch)
     vectors = torch.nn.functional.embedding_bag(torch.from_numpy(rows), table, torch.from_numpy(starts[:-1]))
-    return vectors[:, :width].half().numpy()
+    return vectors[:, :width].half().numpy(), table[:buckets, :width].half().numpy()

@@ -9,7 +9,9 @@ import numpy as np
 
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.store import fingerprint
 from quora_kernel.runtime.workers import Worker, result_of
+from quora_kernel.settings import Method
 
 JOBS_PER_WORKER = 25  # enough for a smooth progress bar, and few enough that a large table travels cheaply
 
@@ -60,11 +62,19 @@ def count_features(features: Callable[[str], Any], text: str) -> int:
     return int(np.size(features(text)))
 
 
+def features_key(method: Method) -> tuple[str, str]:
+    return "features", fingerprint(method.features)
+
+
 def feature_table(
     features: Callable[[str], Any], texts: list[str], workers: Sequence[Worker], clock: Clock
-) -> np.ndarray:
-    """(questions, features), standardised. A constant column is left at 0."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """(questions, features), standardised; and their means and spreads. A constant column is left at 0."""
     width = result_of(workers[0].submit(partial(count_features, features, texts[0])), "features failed: ")
     table = np.concatenate(in_workers("features", partial(measure_some, features, width), texts, workers, clock))
-    scaled: np.ndarray = (table - table.mean(0)) / np.where(np.ptp(table, 0) > 0, table.std(0), 1)
-    return scaled.astype(np.float16)
+    scaling = np.stack([table.mean(0), np.where(np.ptp(table, 0) > 0, table.std(0), 1)])
+    return standardised(table, scaling), scaling
+
+
+def standardised(table: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    return np.asarray((table - scaling[0]) / scaling[1]).clip(-6e4, 6e4).astype(np.float16)

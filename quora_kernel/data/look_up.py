@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 SHORTEST_CORRECTED = 4  # a shorter word is one edit from too many others
 LONGEST_CORRECTED = 30  # keeps the work linear in the length of the text
-NOT_PLAIN = re.compile(r"[^A-Za-z0-9]")
 
 
 def other_number(word: str) -> list[str]:
@@ -29,7 +28,7 @@ WORD_FORMS: dict[str, Callable[[str], list[str]]] = {
     "exact": lambda word: [word],
     "lower": lambda word: [word.lower()],
     "number": other_number,
-    "plain": lambda word: [NOT_PLAIN.sub("", word)],
+    "plain": lambda word: [re.sub("[^A-Za-z0-9]", "", word)],
 }
 
 

@@ -49,7 +49,7 @@ def narrowed_key(member: Member, what: str = "narrowed") -> tuple[object, ...]:
 
 def store_narrowed(store: Store, members: Sequence[Member], clock: Clock) -> None:
     for key, member in {narrowed_key(one): one for one in members if one.method.pca_width}.items():
-        if not (key in store and narrowed_key(member, "axes") in store):
+        if not store.has(key, narrowed_key(member, "axes")):
             with clock.stage("pca"), torch_threads(1):
                 blocks = [store[block] for block in blocks_of(member)]
                 counts = np.bincount(store["tokens", 0], minlength=len(blocks[0]))

@@ -39,13 +39,11 @@ def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -
     for row in np.unique(np.searchsorted(bounds, np.flatnonzero(spaces[1:] & spaces[:-1]), "right") - 1):
         folded[row] = SPACE_RUN.sub(" ", folded[row])
     points, bounds = code_points(folded)
-    characters = tally(points, bounds, points.max(initial=0) + 1)
-    characters.resize(len(texts), CODE_POINTS)
-    return counts, characters
+    return counts, tally(points, bounds, points.max(initial=0) + 1)
 
 
-def count_statistics(texts: Sequence[str], corpus: Corpus) -> list[sparse.csr_array]:
-    """The unscaled statistics, in blocks of rows."""
+def count_statistics(texts: Sequence[str], corpus: Corpus) -> tuple[list[sparse.csr_array], np.ndarray]:
+    """The unscaled statistics, in blocks of rows; and the characters that have a column."""
     blocks, questions_with = [], np.zeros(CODE_POINTS, np.int64)
     for start in range(0, len(texts), STATISTICS_BLOCK):
         offsets = corpus.offsets[start : start + STATISTICS_BLOCK + 1]
@@ -55,13 +53,14 @@ def count_statistics(texts: Sequence[str], corpus: Corpus) -> list[sparse.csr_ar
         questions_with[: len(seen)] += seen
     common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts))
     for place, (counts, tallied) in enumerate(blocks):
+        tallied.resize(len(counts), CODE_POINTS)
         blocks[place] = sparse.hstack([sparse.csr_array(counts), tallied[:, common]], "csr")
-    return blocks
+    return blocks, common
 
 
-def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
-    """(questions, columns), standardised after a logarithm that keeps a huge question within range."""
-    blocks = count_statistics(texts, corpus)
+def question_statistics(texts: Sequence[str], corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
+    """Standardised logarithms, which keep a huge question in range; and each column's character, mean and spread."""
+    blocks, common = count_statistics(texts, corpus)
     for block in blocks:
         np.log1p(block.data, out=block.data)
     sums = [[np.bincount(one.indices, one.data**power, one.shape[1]) for power in (1, 2)] for one in blocks]
@@ -70,4 +69,4 @@ def question_statistics(texts: Sequence[str], corpus: Corpus) -> np.ndarray:
     statistics = torch.empty(len(texts), len(mean), dtype=torch.float16)  # torch converts many times faster than NumPy
     for rows, block in zip(statistics.split(STATISTICS_BLOCK), blocks, strict=True):
         rows.copy_(torch.from_numpy((block.toarray() - np.float32(mean)) / np.float32(spread)))
-    return statistics.numpy()
+    return statistics.numpy(), np.array([np.r_[[0] * COUNT_COLUMNS, common], mean, spread], np.float32)

@@ -11,6 +11,10 @@ NEIGHBOUR_WORDS = 100_000  # the most frequent words have neighbours, and can be
 NEIGHBOUR_BLOCK = 512
 
 
+def synonyms_key(file: str) -> tuple[str, str]:
+    return "synonyms", file
+
+
 def nearest_words(file: str, lexicon: Lexicon) -> np.ndarray:
     """(words, 10) ids, the nearest by cosine first. A word with no neighbours has its own id there.
 

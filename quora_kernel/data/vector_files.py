@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from quora_kernel.data.other_data import is_table, own_vector_path
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.tables import open_packed
 from quora_kernel.settings import VECTOR_FILES
@@ -22,7 +23,6 @@ READ_BUFFER = 1 << 18
 PARSE_ROWS = 512
 VECTOR_HEADER = re.compile(rb"(\d+) ([1-9]\d*)\s*")
 NUMBERS = re.compile(rb"(?: [-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)++")
-
 Rows = Iterator[tuple[list[str], np.ndarray]]
 
 
@@ -38,6 +38,10 @@ class Vectors:
 
 def vector_path(folder: Path, name: str) -> Path:
     """The file, wherever it was unpacked to; or else the archive that should hold it."""
+    if is_table(folder):
+        folder = folder.parent
+    if name not in VECTOR_FILES:
+        return own_vector_path(folder, name)
     file, archive = Path(VECTOR_FILES[name]).name, folder / "embeddings.zip"
     patterns = product(("embeddings/*/", "embeddings/", "", "*/"), (file, f"{file}.gz"))
     found = (path for below, called in patterns for path in sorted(folder.glob(below + called)) if path.is_file())
@@ -46,10 +50,10 @@ def vector_path(folder: Path, name: str) -> Path:
 
 @contextmanager
 def open_vectors(folder: Path, name: str) -> Iterator[io.BufferedReader]:
-    path, file = vector_path(folder, name), Path(VECTOR_FILES[name]).name
-    shown = f"{path}/{VECTOR_FILES[name]}" if path.suffix == ".zip" else str(path)
+    path, known = vector_path(folder, name), VECTOR_FILES.get(name, "")
+    shown = f"{path}/{known}" if known and path.suffix == ".zip" else str(path)
     try:
-        with open_packed(path, lambda member: Path(member).name == file) as data:
+        with open_packed(path, Path(known).name) as data:
             start = (reader := io.BufferedReader(data)).peek()[:60]  # type: ignore[type-var]
             yield reader  # type: ignore[misc]
     except FileNotFoundError:
@@ -162,7 +166,7 @@ def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
 
 def read_width(folder: Path, name: str) -> int:
     with open_vectors(folder, name) as file:
-        return read_head(file, ".bin" in VECTOR_FILES[name])[1]
+        return read_head(file, ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes)[1]
 
 
 def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None) -> Vectors:
@@ -170,7 +174,7 @@ def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable
     keys: list[str] = []
     blocks = []
     with open_vectors(folder, name) as file:
-        rows = binary_rows if VECTOR_FILES[name].endswith(".bin") else text_rows
+        rows = binary_rows if ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes else text_rows
         for block_keys, values in rows(file, wanted):
             usable = (np.abs(values) <= np.finfo(np.float16).max).all(1)
             if not usable.all():

@@ -21,11 +21,6 @@ def pad_to(tensor: Tensor, multiple: int, dim: int = -1) -> Tensor:
     return nn.functional.pad(tensor, (0, 0) * (-1 - dim) + (0, spare)) if spare else tensor
 
 
-def padded_rows(matrix: Tensor) -> Tensor:
-    """oneDNN prepares each shape that it has not seen, so sizes are kept to a few."""
-    return pad_to(matrix, 64, -2) if matrix.is_cpu and len(matrix) > 64 else matrix
-
-
 def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right + bias`, with no gradient."""
     if not (ONEDNN_FP32 and left.is_cpu and left.dtype == torch.float32):
@@ -62,6 +57,6 @@ class Affine(torch.autograd.Function):
 
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
-    padded = padded_rows(rows)
+    padded = pad_to(rows, 64, -2) if rows.is_cpu and len(rows) > 64 else rows  # oneDNN prepares each new shape
     outputs: Tensor = Affine.apply(padded, weight, bias)  # type: ignore[no-untyped-call]
     return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]

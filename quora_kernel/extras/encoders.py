@@ -67,7 +67,7 @@ class EncodingCache:
             self.maker = fingerprint(encoder.file_stamps(), encoder.arithmetic(), Encoder, *method)
 
     def get(self, given: Hashable) -> Tensor | None:
-        if self.store and (key := digest(self.maker, repr(given))) in self.store:
+        if self.store and self.store.has(key := digest(self.maker, repr(given))):
             return torch.tensor(self.store[key])  # a copy, as a process can map only so many files
         return None
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.products import padded_rows, round_up
+from quora_kernel.engine.products import pad_to, round_up
 from quora_kernel.runtime.devices import cpu_has
 
 USUAL_ROWS = 1024  # oneDNN chooses its layout for this many
@@ -27,7 +27,8 @@ class PackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(padded_rows(rows), self.packed, self.bias, "none", [], "")
+        padded = pad_to(rows, 64, -2)  # oneDNN prepares each new shape
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(padded, self.packed, self.bias, "none", [], "")
         return outputs[: len(rows)].reshape(*inputs.shape[:-1], -1)
 
 

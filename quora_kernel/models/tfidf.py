@@ -1,14 +1,16 @@
 """Logistic regression on the TF-IDF of words, pairs of words and runs of characters, all hashed."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 from quora_kernel.data.fasttext import subwords_of
 from quora_kernel.data.statistics import tally
@@ -44,18 +46,26 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes = [np.random.default_rng(0).permutation(np.flatnonzero(np.asarray(labels) == one)) for one in (0, 1)]
         rows = np.concatenate([own[: self.most_sincere] for own in classes])
         counts = count_terms([texts[row] for row in rows])
-        self.scalers_ = [TfidfTransformer(sublinear_tf=True).fit(own) for own in counts]
-        self.regression_ = LogisticRegression(C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0)
-        self.regression_.fit(self.weighted(counts), np.asarray(labels)[rows])
+        self.idf_ = np.stack([TfidfTransformer().fit(own).idf_ for own in counts]).astype(np.float32)
+        regression = LogisticRegression(C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0)
+        regression.fit(self.weighted(counts), np.asarray(labels)[rows])
         kept = [min(1, self.most_sincere / len(own)) for own in classes]
-        self.regression_.intercept_ += np.log(kept[0] / kept[1])  # undoes the sampling
-        self.classes_ = self.regression_.classes_
+        self.coef_, self.classes_ = regression.coef_[0], regression.classes_
+        self.intercept_ = regression.intercept_ + np.log(kept[0] / kept[1])  # undoes the sampling
         return self
 
     def weighted(self, counts: list[sparse.csr_array]) -> sparse.csr_array:
-        return sparse.hstack(
-            [scaler.transform(own, copy=False) for scaler, own in zip(self.scalers_, counts, strict=True)], "csr"
-        )
+        for own, idf in zip(counts, self.idf_, strict=True):
+            own.data = (1 + np.log(own.data)) * idf[own.indices]
+        return sparse.hstack([normalize(own, copy=False) for own in counts], "csr")
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
-        return np.asarray(self.regression_.predict_proba(self.weighted(count_terms(texts))))
+        insincere = expit(self.weighted(count_terms(texts)) @ self.coef_ + self.intercept_)
+        return np.column_stack([1 - insincere, insincere])
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """With this and `load_state_dict`, a classifier can be saved."""
+        return {"idf": self.idf_, "coef": self.coef_, "intercept": self.intercept_}
+
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.idf_, self.coef_, self.intercept_ = arrays["idf"], arrays["coef"], arrays["intercept"]

@@ -1,24 +1,37 @@
-"""The three published networks in one blend, each with what cross-validation showed it to lack."""
+"""Four kinds of small network, each trained as `sprint` is and on other vectors, and a little TF-IDF."""
 
 from dataclasses import replace
 
-from quora_kernel.recipes.lstm_conv import LSTM_CONV
-from quora_kernel.recipes.pme_ema import PME_EMA
-from quora_kernel.recipes.stats_gru import STATS_GRU
-from quora_kernel.settings import Method, Recipe, RunSettings
+from quora_kernel.models.attentive_lstm import AttentiveLstm
+from quora_kernel.models.lstm_conv import LstmConv
+from quora_kernel.models.pme_gru import PmeGru
+from quora_kernel.models.tfidf import TfidfRegression
+from quora_kernel.recipes.sprint import QUICK_GRU
+from quora_kernel.settings import VECTOR_FILES, Method, Recipe, RunSettings
 
-AVERAGED_GRU = replace(STATS_GRU.methods[0], weight_averaging=0.9)
-# The 10th place's network and pairs of files, on the 2nd place's words and number of steps.
-RICHER_PME = replace(
-    PME_EMA.methods[0],
-    epochs=Method.epochs,
-    batch_size=Method.batch_size,
-    look_up=Method.look_up,
-    unknown=Method.unknown,
-    fasttext_width=Method.fasttext_width,
-    flags=True,
+GRU = replace(QUICK_GRU, name="gru", easy_below=0.05, fasttext_width=64, flags=True)
+ATTENTION = replace(GRU, name="attention", network=AttentiveLstm, epochs=4, statistics="counts")
+CONVOLUTION = replace(
+    GRU,
+    name="convolution",
+    network=LstmConv,
+    statistics="counts",
+    files=("glove", "paragram"),
+    file_weights=(0.7, 0.3),
+    pca_width=0,
 )
+PROJECTION = replace(
+    GRU,
+    name="projection",
+    network=PmeGru,
+    epochs=4,
+    learning_rate=5e-3,
+    files=tuple(VECTOR_FILES),
+    files_per_model=2,
+    pca_width=0,
+)
+TERMS = Method("terms", TfidfRegression, weight=0.4)
 
 BEST = Recipe(
-    "best", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="auto:rank:0.93")
+    "best", (ATTENTION, PROJECTION, CONVOLUTION, GRU, TERMS), RunSettings(models=17, threshold="auto:rank:0.93")
 )

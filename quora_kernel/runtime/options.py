@@ -17,11 +17,12 @@ class Option:
     choices: tuple[str, ...] = ()
     low: float = 0
     high: float = 1e18
+    or_path: bool = False  # besides the choices
 
     def check(self, name: str, value: Any) -> Any:
         if hasattr(value, "item"):  # a NumPy scalar, from a notebook
             value = value.item()
-        if self.choices and value not in self.choices:
+        if self.choices and value not in self.choices and not (self.or_path and {*"./\\"} & {*str(value)}):
             choices = ", ".join(self.choices)
             raise KernelError(f"{name} can't be {value!r} (it is one of {choices}){nearest(value, self.choices)}")
         if self.kind not in (object, type(value)) and (self.kind, type(value)) != (float, int):

@@ -111,13 +111,13 @@ class Store:
     def path(self, key: Hashable) -> Path:
         return self.folder / f"{digest(repr(key))}.npy"
 
-    def __contains__(self, key: Hashable) -> bool:
+    def has(self, *keys: Hashable) -> bool:
         """A file ends with its checksum. A damaged one counts as missing, and so is made again."""
-        if key not in self.sound and self.path(key).exists() and self.path(key).stat().st_size:
-            content = np.memmap(self.path(key), mode="r")
+        for key in (key for key in keys if key not in self.sound and self.path(key).exists()):
+            content = np.memmap(self.path(key), mode="r") if self.path(key).stat().st_size else np.zeros(0, np.uint8)
             if zlib.crc32(content[:-4].data).to_bytes(4) == content[-4:].tobytes():
                 self.sound.add(key)
-        return key in self.sound
+        return self.sound.issuperset(keys)
 
     def __getitem__(self, key: Hashable) -> np.ndarray:
         return map_array(self.path(key))

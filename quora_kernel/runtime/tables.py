@@ -7,7 +7,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -21,19 +21,21 @@ TITLE_LINES = 30  # how far down the header may be
 LONGEST_FIELD = 100_000  # characters; the competition's longest question has about 1,000
 LONGEST_ROW = 10 * LONGEST_FIELD
 LINE_END = re.compile(r"\r*\n|\r")
+LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
 UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
 
 
 @contextmanager
-def open_packed(path: Path, is_wanted: Callable[[str], object]) -> Iterator[IO[bytes]]:
-    """A plain file, a .gz, or the one wanted member of a .zip."""
+def open_packed(path: Path, name: str = "") -> Iterator[IO[bytes]]:
+    """A plain file or a .gz; or of a .zip, the member called `name`, or else its only one."""
     try:
         with ExitStack() as stack:
             if path.suffix != ".zip":
                 yield stack.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))  # type: ignore[arg-type]
                 return
             archive = stack.enter_context(zipfile.ZipFile(path))
-            if not (names := list(filter(is_wanted, archive.namelist()))):
+            members = [one for one in archive.namelist() if not re.search(r"^__MACOSX/|/$", one)]
+            if not (names := [one for one in members if name in ("", Path(one).name)]):
                 raise FileNotFoundError(f"{path}: the archive is empty")
             if len(names) > 1:
                 raise KernelError(f"{path}: holds both {names[0]} and {names[1]}; keep one")
@@ -49,7 +51,7 @@ def open_packed(path: Path, is_wanted: Callable[[str], object]) -> Iterator[IO[b
 @contextmanager
 def open_table(path: Path) -> Iterator[IO[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    with open_packed(path, lambda name: not re.search(r"^__MACOSX/|/$", name)) as data:
+    with open_packed(path) as data:
         # Bad bytes are let through as far as `checked_lines`, which knows their line.
         yield io.TextIOWrapper(data, "utf-8-sig", "surrogateescape", newline="")
 
@@ -75,6 +77,13 @@ def plain_name(cell: str) -> str:
 def column_names(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter), [])
     return [plain_name(cell) for cell in cells]
+
+
+def header_names(path: Path) -> set[str]:
+    """The cells of the lines that may be the header, at any delimiter."""
+    with open_table(path) as file:
+        lines = islice(checked_lines(path, file), TITLE_LINES)
+        return {name for line in lines for delimiter in DELIMITERS for name in column_names(line, delimiter)}
 
 
 def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -147,9 +156,6 @@ def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, lis
     return rows
 
 
-LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
-
-
 def parse_number(cell: str) -> float:
     """With a decimal point or comma. NaN if it is no number."""
     try:
@@ -158,9 +164,9 @@ def parse_number(cell: str) -> float:
         return math.nan
 
 
-def parse_label(cell: str, path: Path, line: int) -> int:
+def parse_label(cell: str, path: Path, line: int, hint: str = "") -> int:
     word = cell.strip().lower()
     label = LABEL_SPELLINGS[word] if word in LABEL_SPELLINGS else parse_number(word)
     if label not in (0, 1):
-        raise KernelError(f"{path}, line {line}: the label {cell[:40]!r} is neither 0 nor 1")
+        raise KernelError(f"{path}, line {line}: the label {cell[:40]!r} is neither 0 nor 1{hint}")
     return int(label)

@@ -13,9 +13,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property, lru_cache
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from functools import cached_property, lru_cache, partial
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import CodeType
@@ -28,9 +27,8 @@ from joblib.externals.loky.backend import reduction
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.store import is_library
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
-)  # a job may ask for more
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}  # a job may ask for more
+scratch_directory = partial(TemporaryDirectory, prefix="quora-kernel-", ignore_cleanup_errors=True)
 
 
 def pickle_job(job: Callable[[], object]) -> bytes:
@@ -124,11 +122,11 @@ class Worker:
 @contextmanager
 def start_workers(count: int) -> Iterator[list[Worker]]:
     """They share a scratch folder, which they remove if this process is killed."""
-    with TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as scratch, ExitStack() as stack:
+    with scratch_directory() as scratch, ExitStack() as stack:
         yield [stack.enter_context(closing(Worker(Path(scratch)))) for _ in range(count)]
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="quora-kernel-", ignore_cleanup_errors=True) as folder:
+    with scratch_directory() as folder:
         yield Path(folder)

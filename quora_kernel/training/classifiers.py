@@ -1,5 +1,6 @@
 """A scikit-learn text classifier as a part of a blend. Its whole training counts as one epoch."""
 
+import io
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from quora_kernel.runtime.store import map_array
 from quora_kernel.settings import Member
 from quora_kernel.training.thresholds import log_loss
 
+TEXT_ARRAYS = ("texts", "bounds")
 TEXTS_AT_ONCE = 20_000  # to predict, which bounds the memory of their features
 
 
@@ -53,8 +55,8 @@ def check_classifier(classifier: Any) -> None:
 
 def fit_classifier(
     member: Member, files: Mapping[str, Path], labels: np.ndarray, rows: np.ndarray, *wanted: np.ndarray
-) -> tuple[float, list[np.ndarray], tuple[float, float, float]]:
-    """The training loss; the probabilities of each set of `wanted` rows; and the seconds, as `Epoch` has them."""
+) -> tuple[bytes, float, list[np.ndarray], tuple[float, float, float]]:
+    """For `Epoch`: its arrays, if it can give them; its loss; each `wanted` set's probabilities; the seconds."""
     began = time.monotonic(), time.process_time()
     classifier = seeded_copy(member.method.network, member.seed).fit(texts_of(files, rows), labels[rows])
     trained, sample = (time.monotonic(), time.process_time()), rows[:: len(rows) // 2000 + 1]
@@ -63,4 +65,10 @@ def fit_classifier(
     values = np.concatenate([probabilities_of(classifier, texts_of(files, part)) for part in parts]).astype(np.float32)
     seen, *predicted = np.split(values, np.cumsum([len(sample), *map(len, wanted[:-1])]))
     loss = log_loss(labels[sample], seen) if np.isfinite(values).all() else np.nan
-    return loss, predicted, (trained[0] - began[0], trained[1] - began[1], time.monotonic() - trained[0])
+    np.savez(state := io.BytesIO(), **getattr(classifier, "state_dict", dict)())
+    return (
+        state.getvalue(),
+        loss,
+        predicted,
+        (trained[0] - began[0], trained[1] - began[1], time.monotonic() - trained[0]),
+    )

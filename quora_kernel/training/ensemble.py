@@ -1,19 +1,12 @@
 """From the models' probabilities to the ensemble's."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from quora_kernel.settings import Member
 from quora_kernel.training.fit import Fit
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Between 0 and 1, and never either. Equal values share the middle of their ranks."""
-    from scipy.stats import rankdata  # slow to import, and few runs need it
-
-    return np.asarray((rankdata(values) - 0.5) / len(values))
+from quora_kernel.training.thresholds import ranks
 
 
 def average(predictions: Mapping[Member, np.ndarray], averaging: str) -> np.ndarray:
@@ -22,8 +15,8 @@ def average(predictions: Mapping[Member, np.ndarray], averaging: str) -> np.ndar
     Averaged ranks decide the order only. The rows then take the mean probabilities in that order,
     so what comes out is always a probability, and no rank can be mistaken for one.
     """
-    models_of = Counter(member.method.name for member in predictions)
-    weights = [member.method.weight / models_of[member.method.name] for member in predictions]
+    names = [member.method.name for member in predictions]
+    weights = [member.method.weight / names.count(member.method.name) for member in predictions]
     mean: np.ndarray = np.average(list(predictions.values()), axis=0, weights=weights)
     if averaging == "rank":
         order = ranks(np.average([ranks(values) for values in predictions.values()], axis=0, weights=weights))

@@ -19,8 +19,8 @@ from quora_kernel.runtime.store import map_array
 from quora_kernel.settings import Member, RunSettings
 from quora_kernel.training.batches import Dataset, batch_cap, draw_batches
 from quora_kernel.training.classifiers import fit_classifier
+from quora_kernel.training.imbalance import drawn_rows, start_at_base_rate, with_chances
 from quora_kernel.training.prediction import predict
-from quora_kernel.training.sampling import drawn_rows, with_chances
 from quora_kernel.training.step import Model, loss_of
 
 LEAST_STEPS = 100  # a model stopped in its first epoch before this would only guess
@@ -70,9 +70,9 @@ class Fit:
         self.epochs_done += epoch.share
         ended = "diverged" if math.isnan(epoch.loss) else "stopped" if epoch.share < 1 else "finished"
         self.state = "training" if ended == "finished" and self.epochs_left() else ended
-        self.checkpoint, epoch.checkpoint = epoch.checkpoint, b""
+        self.checkpoint = epoch.checkpoint
         for old in self.epochs[: -len(self.member.method.epoch_weights)][-1:]:
-            old.wanted = None
+            old.wanted, old.checkpoint = None, b""
 
     def probabilities(self, kind: str, epochs: int | None = None) -> np.ndarray:
         """For the "wanted" or the "held_out" rows: the weighted mean over the last of the first `epochs`."""
@@ -105,10 +105,10 @@ def load_models(fits: Sequence[Fit], device: str) -> list[Model]:
     for fit in fits:
         method, rows = fit.member.method, len(fit.training_rows())
         arrays = {name: tensors[path] for name, path in fit.files.items()}
-        steps = max(
-            1, min(math.ceil(rows / method.batch_size), method.most_steps or rows, rows // 2)
-        )  # BatchNorm needs 2
+        steps = max(1, min(math.ceil(rows / method.batch_size), method.most_steps or rows, rows // 2))  # for BatchNorm
         models.append(Model(Dataset(arrays, method, *engine_for(fit.run, device)), fit.member.seed, steps))
+        if method.base_rate_bias:
+            start_at_base_rate(models[-1].network, fit.labels[fit.fold_of != fit.member.fold])
         if fit.checkpoint:
             models[-1].restore(fit.checkpoint)
     return models
@@ -131,9 +131,9 @@ def train_epoch(
     """The next epoch of one fit, or of several that are stacked. `counter` is a file for the share that is done."""
     first, method, number, held_out = fits[0], fits[0].member.method, int(fits[0].epochs_done), fits[0].held_out()
     if method.is_classifier():
-        rows = first.training_rows()
-        loss, predicted, timings = fit_classifier(first.member, first.files, first.labels, rows, held_out, first.wanted)
-        return [Epoch(b"", loss, 1, predicted[0], predicted[1], *timings)]
+        rows = first.training_rows(), held_out, first.wanted
+        state, loss, predicted, timings = fit_classifier(first.member, first.files, first.labels, *rows)
+        return [Epoch(state, loss, 1, predicted[0], predicted[1], *timings)]
     models = load_models(fits, device)
     steps, lengths = models[0].epoch_steps, models[0].dataset.lengths
     draw, take_steps = draw_batches, separate_steps

@@ -17,9 +17,10 @@ from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import best_cut, f1
 
 
-def write_submission(run: Run, qids: Sequence[str], probabilities: np.ndarray, cut: float) -> dict[str, Any]:
-    write_csv(run.folder / "probabilities.csv", {"qid": qids, "probability": probabilities.tolist()})
-    write_csv(run.folder / "submission.csv", {"qid": qids, "prediction": (1 * (probabilities > cut)).tolist()})
+def write_submission(run: Run, key: str, qids: Sequence[str], probabilities: np.ndarray, cut: float) -> dict[str, Any]:
+    if qids:
+        write_csv(run.folder / "probabilities.csv", {key: qids, "probability": probabilities.tolist()})
+        write_csv(run.folder / "submission.csv", {key: qids, "prediction": (1 * (probabilities > cut)).tolist()})
     return {"threshold": cut, "flagged": int(np.sum(probabilities > cut))}
 
 
@@ -79,7 +80,8 @@ def conclude(run: Run, fits: Sequence[Fit], facts: Mapping[str, Any]) -> dict[st
     if scores := facts.get("holdout") or facts.get("out_of_fold"):
         best = f"the best threshold, {scores['best_threshold']:.4f}, gives {scores['best_f1']:.4f}"
         run.clock.log(f"{'held out' if 'holdout' in facts else 'out of fold'}: F1 {scores['f1']:.4f}; {best}")
-    written = f"wrote {run.folder / 'submission.csv'} from {facts['models_used']} of {len(fits)} models"
-    flagged = f"{facts['flagged']:,} of {facts['test_rows']:,} rows are above {facts['threshold']:.4f}"
-    run.clock.log("; ".join([f"{written}: {flagged}", *run.gave_up]))
+    path, tests = run.folder / ("submission.csv" if facts["test_rows"] else "model"), facts["test_rows"]
+    written = f"wrote {path} from {facts['models_used']} of {len(fits)} models"
+    flagged = f"{facts['flagged']:,} of {tests:,} rows are above" if tests else "the threshold is"
+    run.clock.log("; ".join([f"{written}: {flagged} {facts['threshold']:.4f}", *run.gave_up]))
     return record

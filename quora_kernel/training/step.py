@@ -12,7 +12,7 @@ from quora_kernel.models.layers import take_any_precision
 from quora_kernel.models.recurrent import Batch
 from quora_kernel.settings import Method
 from quora_kernel.training.batches import Dataset
-from quora_kernel.training.sampling import undo_sampling
+from quora_kernel.training.imbalance import undo_sampling
 
 AVERAGE_UPDATES = 10  # of the weights' moving average, in an epoch
 
@@ -37,8 +37,7 @@ def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: 
     if method.schedule == "decay":
         return StepLR(optimizer, epoch_steps, method.decay)
     steps = method.epochs * epoch_steps + 1
-    shape: dict[str, Any] = {"pct_start": 0.1001, "anneal_strategy": "linear"} if method.schedule == "linear" else {}
-    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40, **shape)
+    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40)
 
 
 class Model:

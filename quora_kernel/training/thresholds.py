@@ -18,6 +18,12 @@ def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(-np.log(np.where(labels, probabilities, 1 - probabilities).clip(1e-7)).mean())
 
 
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Between 0 and 1, and never either. Equal values share the middle of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)  # scipy.stats is slow to import
+    return np.asarray((counts.cumsum() - counts / 2)[places] / max(len(values), 1))
+
+
 def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     """F1 at each cut. With probabilities for `labels`, it is the F1 that they lead one to expect."""
     order = np.argsort(scores)
@@ -46,6 +52,10 @@ def cut_for(threshold: float | str, probabilities: np.ndarray) -> float:
     return float(np.quantile(probabilities, float(number), method="hazen") if kind == "rank" else number)
 
 
+def is_automatic(threshold: float | str) -> bool:
+    return str(threshold).startswith(("auto:", "tuned"))
+
+
 def steady_cut(labels: np.ndarray, scores: np.ndarray) -> float:
     """The middle one of the cuts that come near the best F1. The very best is mostly luck."""
     cuts = cuts_between(scores)
@@ -58,7 +68,7 @@ def choose_cut(threshold: float | str, test: np.ndarray, seen: Scored, held_out:
     if threshold == "tuned":
         return steady_cut(*held_out), ""
     (labels, scores), guarded = seen, str(threshold).startswith("auto:")
-    cut = cut_for(threshold, np.concatenate([test, scores]) if guarded and len(test) < LARGE_TEST else test)
+    cut = cut_for(threshold, np.concatenate([test, scores]) if len(test) < (LARGE_TEST if guarded else 1) else test)
     reached, best = f1(labels, scores > cut), best_cut(labels, scores)[1]
     remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where the best scores {best:.3f}"
     if guarded and best - reached > MISFIT:

@@ -8,6 +8,7 @@ from quora_kernel.workbench.catalogue import load_recipe, run_recipe
 from quora_kernel.workbench.demo_data import write_demo_data
 from quora_kernel.workbench.dry_run import dry_run
 from quora_kernel.workbench.kernel_files import build, bundle
+from quora_kernel.workbench.predicting import load_model
 from quora_kernel.workbench.scoring import score
 from quora_kernel.workbench.validation.ablation import ablate
 from quora_kernel.workbench.validation.plots import plot_study
@@ -24,6 +25,7 @@ __all__ = [
     "convert_notebooks",
     "cross_validate",
     "dry_run",
+    "load_model",
     "load_recipe",
     "mistakes",
     "open_study",

@@ -12,7 +12,7 @@ from typing import Any
 
 from quora_kernel import recipes
 from quora_kernel.runtime.errors import KernelError, nearest
-from quora_kernel.runtime.options import KernelRecipe
+from quora_kernel.runtime.options import KernelRecipe, flatten_keys
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.competition import Competition
 from quora_kernel.workbench.user_files import code_of, file_of, load_file, modules_with_source
@@ -117,17 +117,29 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def recipe_name(name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE) -> str:
     """The name that is given, or that the settings file gives, with its files' paths in full."""
+    return name_and_settings(name, config, default)[0]
+
+
+def name_and_settings(name: str | Path | None, config: str | Path | None, default: str) -> tuple[str, dict[str, Any]]:
+    settings = read_config(Path(config).expanduser()) if config else {}
+    saved = settings.pop("recipe", None)
 
     def in_full(name: object, folder: Path) -> str:
-        return "+".join(map(str, blend_parts(str(name), folder)))
+        return "+".join(map(str, migrated(blend_parts(str(name), folder), settings)))
 
-    saved = read_config(Path(config).expanduser()).get("recipe") if config else None
     if saved == "" and not name:
         raise KernelError(f"{config} is for a recipe that no file defined; put it in one, and name that with --recipe")
     chosen = in_full(saved, Path(config).expanduser().parent) if config and saved else in_full(name or default, Path())
     if name and in_full(name, Path()) != chosen:
         raise KernelError(f"{config} is for the recipe {saved}, not {name}")
-    return chosen
+    return chosen, settings
+
+
+def migrated(parts: list[str | Path], settings: Mapping[str, Any]) -> list[str | Path]:
+    """In release 0.1.0, `trio` was called `best`. Its settings files show that by the parts that they name."""
+    named = {key.partition(".")[0] for key in flatten_keys(settings)}
+    is_trio = named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts)) and "trio" not in parts
+    return ["trio" if is_trio and part == "best" else part for part in parts]
 
 
 def load_recipe(
@@ -137,13 +149,12 @@ def load_recipe(
     default: str = DEFAULT_RECIPE,
 ) -> KernelRecipe:
     """The recipe `name`, changed by the TOML file `config` and then by `settings`. It may be a file, or A+B."""
-    name, saved = recipe_name(name, config, default), read_config(Path(config).expanduser()) if config else {}
-    saved.pop("recipe", None)
+    name, saved = name_and_settings(name, config, default)
     recipe = competition_named(name).recipe if name in EXTRA_RECIPES else blend(blend_parts(name, Path()))
     return recipe.changed(saved, settings or {})
 
 
 def run_recipe(recipe: KernelRecipe, started: float | None = None) -> dict[str, Any]:
     """What the recipe's script does. Returns what run.json holds."""
-    record: dict[str, Any] = pkgutil.resolve_name(competition_named(recipe.competition).entry)(recipe, started)
+    record: dict[str, Any] = pkgutil.resolve_name(competition_named(recipe.competition).entry(recipe))(recipe, started)
     return record

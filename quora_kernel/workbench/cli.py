@@ -61,6 +61,18 @@ def dry_run_command(given: argparse.Namespace) -> None:
         raise SystemExit(1)
 
 
+def predict_command(given: argparse.Namespace) -> None:
+    from quora_kernel.workbench.predicting import load_model, predict
+
+    if given.texts and given.input:
+        raise KernelError("give texts or --input, not both")
+    table, output = (Path(path).expanduser() if path else None for path in (given.input, given.output))
+    if output and (output.is_dir() or (table and table.resolve() == output.resolve())):
+        raise KernelError(f"--output names a new file for the predictions, so it can't be {output}")
+    model = load_model(given.model, given.recipe, settings := parse_assignments(given.set))
+    predict(model, given.texts, table, output, given.explain, needs_id="id_column" in settings)
+
+
 def score_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.scoring import describe_scores, score
 
@@ -183,6 +195,15 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--versus-set", metavar="KEY=VALUE", nargs="+", action="append", default=[], help="the same with these changes")
 
+    add = command("predict", predict_command, "score texts with the models that a run with save=true kept")
+    add("model", metavar="MODEL_DIR")
+    add("texts", metavar="TEXT", nargs="*", help="(default: the lines of standard input)")
+    add("--input", metavar="FILE", help="a table to score")
+    add("--output", metavar="FILE", help="where to write the CSV (default: standard output)")
+    add("--explain", action="store_true", help="show which words moved each probability, and by how much")
+    add("--recipe", metavar="FILE.py", help="with the network, clean or features of your own that trained")
+    add("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="such as threshold or text_column")
+
     add = command("score", score_command, "check a submission and print its score")
     add("submission", help="for Quora, qid,prediction")
     add("solution", help="for Quora, qid,target")
@@ -201,6 +222,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    given = make_parser().parse_args(arguments)
+    given, rest = (parser := make_parser()).parse_known_args(arguments)
+    if given.run is predict_command and not any(word.startswith("--") and word != "--" for word in rest):
+        given.texts += [word for word in rest if word != "--"]  # argparse takes none that follow an option
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     with exit_on_failure():
         given.run(given)

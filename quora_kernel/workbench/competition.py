@@ -34,7 +34,7 @@ class Competition:
     title: str
     slug: str
     recipe: KernelRecipe  # the default
-    entry: str  # the kernel's function, with its module
+    entry: Callable[[Any], str]  # the kernel's function, with its module
     columns: tuple[str, ...]  # any of them shows that a submission or a solution is this competition's
     sample_rows: int
     # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution file to write)
@@ -57,7 +57,7 @@ class Competition:
     left_out: Callable[[Any], dict[str, list[str]]] = (
         lambda recipe: {}
     )  # the optional parts it lacks, with their modules
-    notebook_plots: str = ""  # a module that defines `plot_run`
+    notebook_plots: Callable[[Any], str] = lambda recipe: ""  # a module that defines `plot_run`
 
 
 def draw_sample(labelled: Sequence[Row], rows: int) -> tuple[list[Row], list[Row]]:

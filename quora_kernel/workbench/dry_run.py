@@ -77,12 +77,14 @@ def read_kernel(kernel: Path) -> tuple[Competition, dict[str, Any]]:
             node.value for node in body if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "SETTINGS"
         )
         settings = eval(ast.unparse(written), {})  # it may say 6 * 3600
+        if settings.get("load"):
+            raise KernelError("a kernel with `load` trains nothing, so there is no time to project; just run it")
         settings["budget_seconds"] = float(settings["budget_seconds"])
     except (SyntaxError, NameError, TypeError, ValueError, KeyError) as error:
         raise KernelError(f"{kernel}: expected a generated kernel with its SETTINGS, but: {error}") from None
     functions = [node.name for node in body if isinstance(node, ast.FunctionDef)]
     for competition in competitions():
-        if any(name.endswith(competition.entry.rpartition(".")[2]) for name in functions):
+        if any(name.endswith(competition.entry(competition.recipe).rpartition(".")[2]) for name in functions):
             return competition, settings
     raise KernelError(f"{kernel}: not a generated kernel, as it has no competition's pipeline")
 

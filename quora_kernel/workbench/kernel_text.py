@@ -28,6 +28,7 @@ MACHINERY = {
     "models": "The recurrent layer, its cells, and other layers.",
     "data": "How questions become arrays: statistics, vectors and the cache.",
     "training": "Batches, epochs, the workers' turns, averaging and thresholds.",
+    "serving": "Saved models: their folder, vectors for new words, and scoring.",
     "recipes": "The recipes that this one builds on.",
     "extras": "What is particular to this competition.",
 }
@@ -99,13 +100,13 @@ class Kernel:
         self.bundle = bundle = Bundle(packages, [module for modules in left_out.values() for module in modules])
         self.title, self.about = f"{competition.title}: {recipe.name}", competition.about(recipe)
         self.spelled: list[Symbol] = []
-        module, _, entry = competition.entry.rpartition(".")
+        module, _, entry = competition.entry(recipe).rpartition(".")
         ending = competition.spell(recipe, self.spell)
         self.spelled += [
             bundle.keep(bundle.ours(module), entry),
             bundle.keep(bundle.ours("quora_kernel.runtime.run"), "run_script"),
         ]
-        self.plots = bundle.ours(competition.notebook_plots) if competition.notebook_plots else None
+        self.plots = bundle.ours(plots) if (plots := competition.notebook_plots(recipe)) else None
         bundle.finish(reserved=("STARTED", "SETTINGS", "monotonic", "results"))
         *names, self.entry, self.runner = (bundle.names[symbol] for symbol in self.spelled)
         self.recipe = ending.format(*names)
@@ -153,7 +154,9 @@ class Kernel:
         return re.sub(r"(?m)^LEFT_OUT\b.*", lambda _: f"LEFT_OUT = {json.dumps(self.left_out)}  # of this kernel", code)
 
     def call(self, indent: str, *more: str) -> str:
-        arguments = "".join(f"    {argument},\n" for argument in (self.entry, self.recipe, "SETTINGS", *more))
+        arguments = "".join(
+            f"    {argument},\n" for argument in (self.entry, self.recipe, ", ".join(["SETTINGS", *more]))
+        )
         return textwrap.indent(f"results = {self.runner}(\n{arguments})\n", indent)
 
     def map(self) -> str:

@@ -12,10 +12,10 @@ from quora_kernel.data.questions import find_questions, read_questions
 from quora_kernel.recipes.stats_gru import STATS_GRU
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.tables import parse_label, read_by_key
-from quora_kernel.settings import Method, Recipe
+from quora_kernel.settings import Method, Recipe, RunSettings
 from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.projection import project
-from quora_kernel.training.thresholds import best_cut, f1
+from quora_kernel.training.thresholds import best_cut, f1, is_automatic
 from quora_kernel.workbench.catalogue import origins
 from quora_kernel.workbench.competition import (
     SCORED_SHARE,
@@ -33,22 +33,34 @@ TRAIN_ROWS, TEST_ROWS = 1_306_122, 375_806
 SETTING_GROUPS = {
     "The ensemble": "models threshold averaging folds holdout seed weight",
     "Training": "epochs batch_size hidden learning_rate schedule decay optimizer weight_decay positive_weight "
-    "weight_averaging epoch_weights batches most_steps easy_below",
+    "weight_averaging epoch_weights batches most_steps easy_below base_rate_bias",
     "Text": "train_length predict_length keep length_percentile vocabulary_limit statistics synonym_rate",
     "The embedding": "files file_weights files_per_model look_up unknown fasttext_width fasttext_epochs flags "
     "pca_width",
-    "The run": "budget_seconds rehearse device engine precision cores gpus input output vectors cache",
+    "Other data": "text_column label_column id_column positive",
+    "The run": "budget_seconds rehearse save device engine precision cores gpus input output vectors cache",
 }
+INFERENCE_SETTINGS = "load text_column id_column device precision cores input output"
+SCORING = ("data.narrowing", "data.hooks", "data.other_data", "training.classifiers")  # a saved model may need these
+ON_LOADING = "This kernel trains nothing, and predicts with saved models. Quora's own rules bar that from a submission."
 # The larger options, with the modules that only they need. A kernel has those that its recipe has switched on.
 OPTIONAL_PARTS = {
     "engine=stacked": ("engine.stacked", "training.stacking"),
     "synonym_rate": ("data.synonyms",),
-    "easy_below": ("training.pilot", "training.sampling"),
+    "easy_below": ("training.pilot", "training.imbalance"),
+    "base_rate_bias": ("training.imbalance",),
     "pca_width": ("data.narrowing",),
     "a classifier": ("training.classifiers",),
     "clean": ("data.hooks",),
     "features": ("data.hooks",),
+    **dict.fromkeys([*SETTING_GROUPS["Other data"].split(), "a vector file's path"], ("data.other_data",)),
+    "save": ("serving.saving", *SCORING),
+    "load": ("inference", *SCORING),
 }
+
+
+def pipeline_of(recipe: Recipe) -> str:
+    return "quora_kernel.inference" if recipe.run.load else "quora_kernel.pipeline"
 
 
 def left_out(recipe: Recipe) -> dict[str, list[str]]:
@@ -71,31 +83,29 @@ def about(recipe: Recipe) -> str:
         for key in " ".join(list(SETTING_GROUPS.values())[:-1]).split()
         if getattr(ours, key, None) != getattr(theirs, key, None)
     }
-    return "\n\n".join(
-        paragraphs + [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(changed)
-    )
+    paragraphs += [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(changed)
+    return "\n\n".join(paragraphs + [ON_LOADING] * bool(recipe.run.load))
 
 
 def method_modules(recipe: Recipe) -> dict[str, str]:
-    networks = [
-        getattr(base, "__module__", "")
+    networks = {
+        getattr(base, "__module__", ""): "The classifier" if one.is_classifier() else "The network"
         for one in recipe.methods
         for base in reversed(getattr(getattr(one.network, "func", one.network), "__mro__", []))
-    ]
+    }
     return {
         "quora_kernel.data.tokens": "Tokens",
-        **{
-            module: "The classifier" if "tfidf" in module else "The network"
-            for module in networks
-            if module.startswith("quora_kernel.models.")
-        },
+        **{module: title for module, title in networks.items() if module.startswith("quora_kernel.models.")},
         "*": "",
         "quora_kernel.training.step": "The loss and the step",
-        "quora_kernel.pipeline": "The pipeline",
+        pipeline_of(recipe): "The pipeline",
     }
 
 
 def settings_block(recipe: Recipe, lines: SettingLines) -> str:
+    if recipe.run.load:
+        keys = INFERENCE_SETTINGS.split() + ["threshold"] * (not is_automatic(recipe.run.threshold))
+        return lines([recipe.run], {"": keys}, " " * 4)
     hidden = {*left_out(recipe), *["weight"] * (len(recipe.methods) == 1)}
     groups = {title: [key for key in keys.split() if key not in hidden] for title, keys in SETTING_GROUPS.items()}
     if len(recipe.methods) == 1:
@@ -128,8 +138,9 @@ def spell_recipe(recipe: Recipe, spell: Spell) -> str:
 
 
 def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
-    source = find_questions(given_input, test=False).resolve()
-    questions = read_questions(source)
+    columns = {key: settings[key] for key in SETTING_GROUPS["Other data"].split() if key in settings}
+    source = find_questions(given_input, vectors=False, test=False).resolve()
+    questions = read_questions(source, RunSettings(**columns))
     texts, labels = np.array(questions.texts, object), questions.labels
     sample = np.sort(np.random.default_rng(0).permutation(len(labels))[: rows or None])
     test = sample[assign_folds(texts[sample].tolist(), labels[sample], holdout=SCORED_SHARE) == 1]
@@ -137,7 +148,9 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     write_csv(folder / "train.csv", {"qid": train, "question_text": texts[train], "target": labels[train]})
     write_csv(folder / "test.csv", {"qid": test, "question_text": texts[test]})
     write_csv(solution, {"qid": test, "target": labels[test]})
-    overrides = {"rehearse": False, "cache": "", "vectors": str(source)}  # it must be timed to its end, and from cold
+    vectors = str(Path(settings.get("vectors") or source).expanduser().resolve())
+    overrides = {"rehearse": False, "cache": "", "vectors": vectors}  # it must be timed to its end, and from cold
+    overrides |= {key: getattr(RunSettings, key) for key in columns}  # the sample is written in Quora's form
     return Sample(overrides, TRAIN_ROWS, TEST_ROWS, (source / "SYNTHETIC.txt").exists())
 
 
@@ -168,7 +181,7 @@ COMPETITION = Competition(
     title="Quora Insincere Questions Classification",
     slug="quora-insincere-questions-classification",
     recipe=STATS_GRU,
-    entry="quora_kernel.pipeline.run_recipe",
+    entry=lambda recipe: f"{pipeline_of(recipe)}.run_recipe",
     columns=("qid",),
     sample_rows=60_000,
     lay_out_sample=lay_out_sample,
@@ -179,5 +192,6 @@ COMPETITION = Competition(
     setting_lines=settings_block,
     spell=spell_recipe,
     left_out=left_out,
-    notebook_plots="quora_kernel.workbench.notebook_plots",
+    attachments=lambda recipe: {"dataset": ["the saved models' folder"]} if recipe.run.load else {},
+    notebook_plots=lambda recipe: "" if recipe.run.load else "quora_kernel.workbench.notebook_plots",
 )

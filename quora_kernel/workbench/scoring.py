@@ -1,9 +1,8 @@
 """Checks a submission as Kaggle would, and scores it."""
 
-from itertools import islice
 from pathlib import Path
 
-from quora_kernel.runtime.tables import DELIMITERS, TITLE_LINES, checked_lines, column_names, open_table
+from quora_kernel.runtime.tables import header_names
 from quora_kernel.workbench.catalogue import competitions
 from quora_kernel.workbench.competition import Competition
 from quora_kernel.workbench.quora import score_probabilities
@@ -12,9 +11,7 @@ from quora_kernel.workbench.quora import score_probabilities
 def competition_behind(*tables: Path) -> Competition:
     """The first header that tells the competition decides."""
     for table in tables:
-        with open_table(table) as file:
-            lines = list(islice(checked_lines(table, file), TITLE_LINES))
-        names = {name for line in lines for delimiter in DELIMITERS for name in column_names(line, delimiter)}
+        names = header_names(table)
         for competition in competitions():
             if names.intersection(competition.columns):
                 return competition

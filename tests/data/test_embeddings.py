@@ -116,7 +116,7 @@ def test_neighbours_skip_case_variants_and_unknown_words_and_reach_the_last_bloc
 
 def test_fasttext_learns_which_words_are_alike_and_repeats(demo):
     corpus = tokenize(read_questions(demo).texts)
-    vectors, again = (train_fasttext(corpus, 20, 15) for _ in range(2))
+    vectors, again = (train_fasttext(corpus, 20, 15)[0] for _ in range(2))
     assert np.array_equal(vectors, again)
     assert not vectors[0].any()
     cats, dogs, paint = (vectors[corpus.words.index(word)] for word in ("cats", "dogs", "paint"))
@@ -144,7 +144,7 @@ def test_equal_subwords_share_a_bucket_and_none_crosses_a_words_end():
     "texts", [["a"], ["", "x " * 5000 + "y " * 5000, ""], [f"w{number % 3000}" for number in range(40_000)]]
 )
 def test_fasttext_takes_tiny_huge_and_one_word_questions(texts):
-    vectors = train_fasttext(corpus := tokenize(texts), 8, 1)
+    vectors, _ = train_fasttext(corpus := tokenize(texts), 8, 1)
     assert vectors.shape == (len(corpus.words), 8)
     assert np.isfinite(vectors).all()
 

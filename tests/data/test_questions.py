@@ -48,7 +48,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(form, tmp_path):
     (tmp_path / "train.csv").write_bytes(FORMS[form].encode())
-    texts, labels, _ = read_labelled(tmp_path / "train.csv")
+    texts, labels, *_ = read_labelled(tmp_path / "train.csv")
     assert (texts, labels.tolist()) == (TEXTS, LABELS)
 
 

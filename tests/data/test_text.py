@@ -47,12 +47,12 @@ def test_statistics_equal_plain_counts_and_countvectorizer(texts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(statistics, "STATISTICS_BLOCK", 3)
         patch.setattr(statistics, "RAREST_CHARACTER", 0.2)
-        blocks = statistics.count_statistics(texts, tokenize(texts))
+        blocks, _ = statistics.count_statistics(texts, tokenize(texts))
     assert np.vstack([block.toarray() for block in blocks]).tolist() == np.hstack([counts, characters]).tolist()
 
 
 def test_statistics_are_standardised_logarithms():
     texts = ["a" * 90_000, "A b", "", "b b b?"]
-    scaled = statistics.question_statistics(texts, tokenize(texts))
+    scaled, _ = statistics.question_statistics(texts, tokenize(texts))
     characters = np.log1p([90_000, 3, 0, 6])
     assert scaled[:, 2] == pytest.approx((characters - characters.mean()) / characters.std(), abs=2e-3)

@@ -75,9 +75,9 @@ def test_a_fingerprint_follows_a_base_class_into_another_module(monkeypatch):
 )
 def test_a_damaged_array_counts_as_missing(damage, tmp_path):
     (store := Store(tmp_path))["key"] = np.arange(100)
-    assert "key" in Store(tmp_path)
+    assert Store(tmp_path).has("key")
     store.path("key").write_bytes(damage(store.path("key").read_bytes()))
-    assert "key" not in Store(tmp_path)
+    assert not Store(tmp_path).has("key")
 
 
 def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_output(own_demo, in_process, tmp_path):

@@ -74,7 +74,10 @@ def test_the_default_kernel_starts_with_its_method():
 
 def test_every_setting_is_in_the_script_but_those_of_parts_that_it_lacks():
     written = re.findall(r'(?m)^ +"(\w+)": ', Kernel(recipe := load_recipe()).settings)
-    assert set(recipe.settings()) - set(written) == {"synonym_rate", "easy_below", "pca_width", "weight"}
+    assert set(recipe.settings()) - set(written) == {
+        "synonym_rate", "easy_below", "base_rate_bias", "pca_width", "weight", "save", "load",
+        "text_column", "label_column", "id_column", "positive",
+    }  # fmt: skip
 
 
 def test_switching_on_a_part_that_the_kernel_lacks_says_how_to_rebuild(kernel, demo, tmp_path):

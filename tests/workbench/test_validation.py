@@ -172,6 +172,7 @@ def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_f
         study.recipe.settings()[name] for name in ("pme-ema", "lstm-conv", "stats-gru")
     ]
     assert tuned.run.threshold == study.threshold == "expected-f1"
+    assert load_recipe("best", ROOT / "tests/format-1-best/tuned.toml") == tuned != load_recipe("best")
 
 
 def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):

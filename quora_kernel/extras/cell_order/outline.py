@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 from quora_kernel.extras.cell_order.cleaning import Prose
+from quora_kernel.training.thresholds import ranks
 
 CELL_FEATURES = ("code", "markdown", "code_rank", "contents_rank", "number_rank", "heading_1", "heading_2", "heading_3")
 FEWEST_ENTRIES = 3  # of a table of contents
@@ -57,11 +57,6 @@ def heading_numbers(cells: Sequence[Prose]) -> dict[int, tuple[int, ...]]:
             if number := HEADING_NUMBER.match(title):
                 numbers.setdefault(index, tuple(map(int, number[1].split("."))))
     return numbers
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Between 0 and 1, and never either, since 0 stands for "does not apply"."""
-    return np.asarray((rankdata(values) - 0.5) / max(len(values), 1))
 
 
 def cell_features(code_cells: int, markdown: Sequence[Prose]) -> np.ndarray:

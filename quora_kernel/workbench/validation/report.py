@@ -86,7 +86,7 @@ def looked_up(recipe: Recipe, preparation: Preparation) -> list[tuple[Store, str
         if isinstance(block, FileBlock)
         for file in block.files
     }
-    stores = {clean: preparation.store_for(clean) for clean in {clean for clean, _, _ in found}}
+    stores = {clean: preparation.store_for(clean, recipe.members()) for clean in {clean for clean, _, _ in found}}
     return [(stores[clean], file, steps) for clean, file, steps in found]
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from quora_kernel.runtime.errors import KernelError, nearest
 from quora_kernel.settings import RunSettings
-from quora_kernel.training.ensemble import ranks
-from quora_kernel.training.thresholds import best_cut, cut_for, f1_curve
+from quora_kernel.training.thresholds import best_cut, cut_for, f1_curve, ranks
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]  # each fold's labels and probabilities
 CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares

@@ -47,9 +47,9 @@ class Validation:
         self, recipes: Sequence[Recipe], input: str | Path, output: Path, folds: int, workers: Sequence[Worker]
     ) -> None:
         self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
-        self.folder = find_questions(str(input), vectors=not all(one.run.vectors for one in recipes), test=False)
+        self.folder = find_questions(str(input), any(one.mounts_vectors() for one in recipes), test=False)
         self.clock.log(f"input in {self.folder}")
-        self.questions = read_questions(self.folder)
+        self.questions = read_questions(self.folder, recipes[0].run)
         if folds < 2:
             raise KernelError(f"folds must be at least 2, not {folds}")
         self.fold_of = assign_folds(self.questions.texts, self.questions.labels, folds)

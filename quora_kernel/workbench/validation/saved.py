@@ -38,6 +38,7 @@ LOCAL_SETTINGS = (
     "output",
     "vectors",
     "cache",
+    "load",
 )
 
 
@@ -133,7 +134,7 @@ def save_study(study: Study, paths: Sequence[Sequence[Path]], questions: Questio
     }
     if questions.test_qids:
         files["test-probabilities.csv"] = csv_bytes(
-            pd.DataFrame({"qid": questions.test_qids, "probability": study.test_probabilities})
+            pd.DataFrame({questions.id_column: questions.test_qids, "probability": study.test_probabilities})
         )
     earlier = folder / "study.json"
     if aside := write_own(

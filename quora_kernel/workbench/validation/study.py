@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score
 
 from quora_kernel.settings import Member, Recipe
 from quora_kernel.training.ensemble import average
-from quora_kernel.training.thresholds import best_cut, cut_for, f1, log_loss
+from quora_kernel.training.thresholds import best_cut, cut_for, f1, is_automatic, log_loss
 from quora_kernel.workbench.validation.rules import RULES, Folds, flag, thresholds_from_others
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
@@ -122,7 +122,7 @@ class Study:
     def threshold(self) -> float | str:
         """Chosen on all the folds, for the kernel. If the recipe's was guarded, so is a rank that replaces it."""
         chosen = RULES[self.rule](self.folds())
-        is_guarded = str(self.recipe.run.threshold).startswith(("auto:", "tuned")) and isinstance(chosen, str)
+        is_guarded = is_automatic(self.recipe.run.threshold) and isinstance(chosen, str)
         return f"auto:{chosen}" if is_guarded else chosen
 
     def tuned(self) -> Recipe:

@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from quora_kernel.pipeline import run_recipe
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.training import pilot
-from quora_kernel.training.sampling import drawn_rows
+from quora_kernel.training.fit import load_models
+from quora_kernel.training.imbalance import drawn_rows
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import QUICK, probabilities_in
 
@@ -52,8 +53,15 @@ def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine, monke
     write_csv(tmp_path / "train.csv", {"question_text": texts, "target": labels})
     write_csv(tmp_path / "test.csv", {"qid": [1, 2], "question_text": [texts[0], texts[-1]]})
     settings = {"input": str(tmp_path), "vectors": str(demo), "output": str(tmp_path), "engine": engine}
-    settings |= {"easy_below": 0.3, "pca_width": 8, "epochs": 4, "schedule": "linear", "models": 2}
+    settings |= {"easy_below": 0.3, "pca_width": 8, "epochs": 4, "schedule": "one-cycle", "models": 2}
     record = run_recipe(load_recipe("pme-ema", settings=QUICK | settings | {"weight_averaging": 0, "batch_size": 64}))
     assert engine in record["hardware"]
     assert {"pca", "pilot"} < record["stage_seconds"].keys()
     assert probabilities_in(tmp_path) == pytest.approx([0.05, 0.5], rel=0.3)
+
+
+def test_the_last_bias_starts_at_the_odds_of_the_training_rows(fits_of):
+    (fit,) = fits_of(load_recipe(settings=QUICK | {"base_rate_bias": True}))
+    fit.fold_of = (np.arange(900) >= 500).astype(np.int16)
+    (model,) = load_models([fit], "cpu")
+    assert model.network.head[-1].bias.sigmoid().item() == pytest.approx(fit.labels[:500].mean())

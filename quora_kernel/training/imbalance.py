@@ -1,4 +1,4 @@
-"""Easy sincere rows sit most epochs out.
+"""Two ways to spend fewer steps on the common class: start at its odds, and let its easy rows sit most epochs out.
 
 Training adds -log(a row's chance of being drawn) to its logit, so the network learns the odds that hold
 among all the rows (Fithian and Hastie, 2014; Wang, Zhang and Wang, 2021).
@@ -6,7 +6,14 @@ among all the rows (Fithian and Hastie, 2014; Wang, Zhang and Wang, 2021).
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+
+def start_at_base_rate(network: nn.Module, labels: np.ndarray) -> None:
+    """Or the first steps all push one way, which at a high learning rate leaves much of the head dead."""
+    outputs = [one for one in network.modules() if isinstance(one, nn.Linear) and one.out_features == 1]
+    for layer in [one for one in outputs if one.bias is not None][-1:]:
+        nn.init.constant_(layer.bias, np.log(labels.mean() / (1 - labels.mean())))
 
 
 def drawn_rows(chances: np.ndarray, labels: np.ndarray, seed: int, epoch: int) -> np.ndarray:

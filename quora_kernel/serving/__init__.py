@@ -1,0 +1,1 @@
+"""How are trained models kept, and used again?"""

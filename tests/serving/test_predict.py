@@ -1,0 +1,136 @@
+import csv
+import io
+import threading
+
+import pytest
+from sklearn.metrics import f1_score
+
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import write_csv
+from quora_kernel.workbench import predicting
+from quora_kernel.workbench.api import build, cross_validate, load_model, load_recipe
+from quora_kernel.workbench.cli import main
+from tests.serving.test_saved_models import FIXTURE
+from tests.support import QUICK, column, run
+
+TEXTS = ["Why are cats so dreadful?", "NA", 'a "b",\nc', "", "=1+1"]
+
+
+def predict(*arguments):
+    main(["predict", str(FIXTURE), *map(str, arguments), "--set", "engine=padded"])
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_texts_standard_input_and_a_table_give_the_same(tmp_path, capsys, monkeypatch):
+    expected = load_model(FIXTURE, settings={"engine": "padded"}).predict_proba(TEXTS)[:, 1]
+    ids = ["007", "1e5", "a,b", "NA", "007"]
+    write_csv(tmp_path / "in.csv", {"Question Text": TEXTS, "qid": ids})
+    (tmp_path / "out.csv").write_text("mine")
+    monkeypatch.setattr(predicting, "TEXTS_FOR_A_THREAD", range(2))  # several batches
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    assert list(map(float, column(tmp_path / "out.csv", "probability"))) == pytest.approx(expected, abs=1e-5)
+    assert column(tmp_path / "out.csv", "qid") == ids
+    assert column(tmp_path / "out.csv", "question_text") == [*TEXTS[:-1], "'=1+1"]
+    assert (tmp_path / "earlier-runs/1/out.csv").read_text() == "mine"
+
+    capsys.readouterr()
+    predict(*TEXTS[:2])
+    given = rows_of(capsys.readouterr().out)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(TEXTS[:2]).encode("utf-8-sig"))))
+    predict()
+    assert rows_of(capsys.readouterr().out) == given
+    assert [float(row["probability"]) for row in given] == pytest.approx(expected[:2], abs=1e-5)
+
+
+def test_a_bad_row_leaves_no_output_and_names_its_line(tmp_path):
+    (tmp_path / "in.csv").write_text("question_text\nfine\nnot,fine\n")
+    with pytest.raises(SystemExit, match="line 3: 2 fields"):
+        predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    with pytest.raises(SystemExit, match="names a new file"):
+        predict("--input", tmp_path / "in.csv", "--output", tmp_path / "in.csv")
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_a_slow_pipe_is_answered_before_it_ends():
+    answered = threading.Event()
+
+    def rows():
+        yield "0", "first"
+        assert answered.wait(60)
+        yield from ((str(number), "more") for number in range(1, 6))
+
+    batches = predicting.as_they_arrive(rows(), 3)
+    assert next(batches) == [("0", "first")]
+    answered.set()
+    rest = list(batches)
+    assert (sum(map(len, rest)), max(map(len, rest)) <= 3) == (5, True)
+
+
+def test_an_explanation_is_what_the_probability_loses_without_each_word(trained, capsys):
+    model = load_model(folder := trained() / "model", settings={"engine": "padded"})
+    with_it, without = model.predict_proba(["Why are cats so dreadful?", "Why are cats so?"])[:, 1]
+    assert model.explain("Why are cats so dreadful?")[0] == ("dreadful", pytest.approx(with_it - without, abs=1e-5))
+    assert model.explain("?") == []
+    capsys.readouterr()
+    main(
+        [
+            "predict",
+            str(folder),
+            "--set",
+            "engine=padded",
+            "threshold=0.99999",
+            "--explain",
+            "Why are cats so dreadful?",
+        ]
+    )
+    (row,) = rows_of(capsys.readouterr().out)
+    assert (row["words"].split(";")[0], row["prediction"]) == (f"dreadful {with_it - without:+.3f}", "0")
+
+
+@pytest.fixture
+def messages(demo, tmp_path):
+    labels = [("ham", " Spam")[int(label)] for label in column(demo / "train.csv", "target")]
+    write_csv(tmp_path / "sms.csv", {"Category": labels, "Message": column(demo / "train.csv", "question_text")})
+    return tmp_path / "sms.csv"
+
+
+OWN_COLUMNS = {"text_column": "message", "label_column": "category", "positive": "spam"}
+
+
+def test_from_a_table_of_ones_own_to_predictions_with_no_vector_file(messages, tmp_path):
+    settings = (
+        QUICK | OWN_COLUMNS | {"files": [], "fasttext_width": 16, "fasttext_epochs": 30, "save": True, "epochs": 4}
+    )
+    done = run(build(load_recipe(settings=settings), tmp_path / "dist"), messages, cwd=tmp_path / "out")
+    assert "wrote model from 1 of 1 models" in done.stdout
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model", "run.json"]
+    model = load_model(tmp_path / "out/model", settings={"engine": "padded"})
+    assert model.classes_.tolist() == ["ham", "Spam"]
+    predicted = model.predict(column(messages, "Message"))
+    assert sum(one == label.strip() for one, label in zip(predicted, column(messages, "Category"), strict=True)) > 830
+
+
+def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, tmp_path):
+    (folder := tmp_path / "own").mkdir()
+    (folder / "train.csv").write_bytes(messages.read_bytes())
+    write_csv(folder / "test.csv", {"message": column(demo / "test.csv", "question_text")})
+    files = [str(next(demo.glob("embeddings/*/*.bin")))]
+    out = trained(input=str(folder), files=files, save=False, **OWN_COLUMNS)
+    assert column(out / "submission.csv", "row") == list(map(str, range(300)))
+    assert (
+        f1_score(column(demo / "solution.csv", "target"), column(out / "submission.csv", "prediction"), pos_label="1")
+        > 0.7
+    )
+    recipe = load_recipe(settings=QUICK | OWN_COLUMNS | {"files": files})
+    assert cross_validate(recipe, messages, tmp_path / "cv", 2).f1.value > 0.7
+    for changes, cause in [
+        ({"id_column": "id"}, "no column 'id'"),
+        ({"positive": "junk"}, r"needs both classes, and the labels are \['ham', ' Spam'\]"),
+        ({"positive": ""}, "the setting `positive` can name"),
+        ({"files": ["none.vec"]}, "none.vec: the file is missing"),
+    ]:
+        with pytest.raises(KernelError, match=cause):
+            trained(**{"input": str(folder), "files": files} | OWN_COLUMNS | changes)
