@@ -58,5 +58,5 @@ class Affine(torch.autograd.Function):
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
     padded = pad_to(rows, 64, -2) if rows.is_cpu and len(rows) > 64 else rows  # oneDNN prepares each new shape
-    outputs: Tensor = Affine.apply(padded, weight, bias)  # type: ignore[no-untyped-call]
+    outputs: Tensor = (Affine.apply if torch.is_grad_enabled() else Affine.forward)(padded, weight, bias)
     return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]

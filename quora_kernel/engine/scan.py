@@ -164,7 +164,7 @@ def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     tiles = np.zeros((round_up(len(lengths), TILE) // TILE + 1, TILE), np.int64)
     tiles.flat[: len(lengths)] = lengths
     ends, steps = tiles.cumsum().reshape(-1, TILE), tiles.max(1)
-    steps[-1] = -steps.sum() % 16  # an empty tile keeps the last product to a few shapes
+    steps[-1] = -steps.sum() % 16 * (len(tiles) > 2)  # an empty tile keeps the last product to a few shapes
     tile = np.repeat(np.arange(len(tiles)), steps)
     step = (np.arange(len(tile)) - (steps.cumsum() - steps)[tile])[:, None]
     tokens = np.where(step < tiles[tile], [(ends - tiles)[tile] + step, ends[tile] - 1 - step], ends[-1, -1])
@@ -179,6 +179,7 @@ class Scan(torch.autograd.Function):
         ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, cell: Cell, words: np.ndarray, steps: Any
     ) -> Tensor:
         (tokens, goes_on), hidden = steps, weight.shape[-1]
+        panels = getattr(weight, "panels", None)  # a saved model lays its weights out once
         room = TILE * (len(goes_on) if any(ctx.needs_input_grad) else 2)
         outputs = inputs.new_empty(len(words) + 1, 2, hidden)
         products = inputs.new_empty(2, room, round_up(cell.gates * hidden, PANEL))
@@ -187,7 +188,7 @@ class Scan(torch.autograd.Function):
         weight, read = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
         tapes = [([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], kept[way]) for way in WAYS]
         for way in WAYS:
-            cell.forward(*tapes[way], states[way], in_panels(weight[way].T), outputs)
+            cell.forward(*tapes[way], states[way], panels[way] if panels else in_panels(weight[way].T), outputs)
         ctx.saved = cell, tapes, inputs, weight, states, np.bincount(read[0].ravel()) > 1
         return outputs[:-1]
 

@@ -18,6 +18,8 @@ from quora_kernel.data.narrowing import narrowed, narrowed_key
 from quora_kernel.data.statistics import COUNT_COLUMNS, count_block
 from quora_kernel.data.tokens import offsets_of, tokenize
 from quora_kernel.engine.layouts import RaggedBatch
+from quora_kernel.engine.scan import in_panels
+from quora_kernel.engine.simd import LANES
 from quora_kernel.models.layers import take_any_precision
 from quora_kernel.models.recurrent import Batch, Recurrent
 from quora_kernel.runtime.devices import allowed_cores, torch_threads
@@ -74,7 +76,9 @@ class Texts:
         return replace(batch, tokens=torch.from_numpy(self.lexicon.ids).to(batch.tokens.device)[batch.tokens])  # type: ignore[no-any-return]
 
 
-def restored(member: Member, arrays: Mapping[str, np.ndarray], widths: Sequence[int], device: str) -> Any:
+def restored(
+    member: Member, arrays: Mapping[str, np.ndarray], widths: Sequence[int], device: str, dtype: torch.dtype
+) -> Any:
     method = member.method
     if method.is_classifier():
         (classifier := seeded_copy(method.network, member.seed)).load_state_dict(arrays)
@@ -83,10 +87,15 @@ def restored(member: Member, arrays: Mapping[str, np.ndarray], widths: Sequence[
         torch.default_generator.manual_seed(member.seed)  # for what it draws and does not count as its state
         network = method.network(*widths, method.hidden)
     network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    take_any_precision(network.to(device).eval().requires_grad_(False))
+    network.to(device).eval().requires_grad_(False)
+    if dtype != torch.float32:
+        take_any_precision(network)
     for layer in network.modules():
         if isinstance(layer, Recurrent):
             layer.both = cache(layer.both)  # type: ignore[method-assign]  # the weights no longer change
+            if device == "cpu" and layer.hidden % LANES == 0:
+                weight = layer.both("weight_hh")
+                vars(weight)["panels"] = [in_panels(own.flatten(0, 1).T.to(dtype)) for own in weight]
     return network
 
 
@@ -105,6 +114,7 @@ class SavedModel:
     def __init__(self, folder: ModelFolder, recipe: Recipe, device: str = "cpu") -> None:
         facts, methods = folder.facts, {method.name: method for method in recipe.methods}
         self.folder, self.recipe, self.device, self.cores = folder, recipe, device, allowed_cores(recipe.run.cores)
+        self.engine = engine_for(recipe.run, device)
         self.threshold: float = facts["threshold"]
         self.classes_ = np.array(facts["classes"])
         self.text_of = {name: own["text"] for name, own in facts["methods"].items()}
@@ -114,12 +124,14 @@ class SavedModel:
         for one in facts["models"]:
             member = Member(methods[one["method"]], one["turn"], one["number"], one["seed"], one["fold"])
             weights = (folder["weights", member.number, epoch] for epoch in range(one["epochs"]))
-            self.models[member] = [restored(member, arrays, one["widths"], device) for arrays in weights]
+            self.models[member] = [
+                restored(member, arrays, one["widths"], device, self.engine[1]) for arrays in weights
+            ]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def logits(self, raw: list[str], members: Iterable[Member], exact: bool = False) -> dict[Member, np.ndarray]:
         """Each member's (epochs, texts). `exact` comes out the same on any machine."""
-        results, engine = {}, ("padded", torch.float32) if exact else engine_for(self.recipe.run, self.device)
+        results, engine = {}, ("padded", torch.float32) if exact else self.engine
         texts_for = cache(lambda text: Texts(raw, self.cleans[text], self.vocabularies[text]))
         by_method = sorted(members, key=lambda member: member.method.name)
         for _, (first, *others) in groupby(by_method, lambda member: (member.method.name, blocks_of(member))):
