@@ -28,8 +28,9 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
             folder = find_saved(settings.load, settings.input)
             model = load_saved(folder, lambda name, _: methods.get(name), chosen, run.devices[0])
         with run.clock.stage("read"):
-            tests = find_input(settings.input, [["test.csv", "test.csv.gz", "test.csv.zip"]])
-            texts, ids, id_column = read_test(find_table(tests, "test"), model.recipe.run)
+            if not (table := Path(settings.input).expanduser()).is_file():
+                table = find_table(find_input(settings.input, [["test.csv", "test.csv.gz", "test.csv.zip"]]), "test")
+            texts, ids, id_column = read_test(table, model.recipe.run)
         with run.clock.stage("predict"):
             probabilities = model.predict_proba(texts)[:, 1]
         cut = model.threshold if is_automatic(settings.threshold) else cut_for(settings.threshold, probabilities)

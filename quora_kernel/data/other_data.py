@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.tables import header_names, parse_number, read_rows
+from quora_kernel.runtime.tables import LABEL_SPELLINGS, header_names, parse_number, read_rows
 from quora_kernel.settings import RunSettings
 
 
@@ -12,7 +12,8 @@ def named_label(cell: str, path: Path, line: int, positive: object) -> int:
     word, wanted = cell.strip().lower(), str(positive).strip().lower()
     if not word:
         raise KernelError(f"{path}, line {line}: the label is empty")
-    return int(word == wanted or parse_number(word) == parse_number(wanted))
+    numbers = [LABEL_SPELLINGS.get(one, parse_number(one)) for one in (word, wanted)]
+    return int(word == wanted or numbers[0] == numbers[1])
 
 
 def lacks_ids(path: Path, run: RunSettings) -> bool:
@@ -23,7 +24,7 @@ def lacks_ids(path: Path, run: RunSettings) -> bool:
 
 def numbered_rows(path: Path, key: str, *columns: str) -> dict[str, tuple[int, list[str]]]:
     """As `read_by_key`, with the rows' numbers for keys."""
-    return {str(number): row for number, row in enumerate(read_rows(path, columns))}
+    return {str(number): row for number, row in enumerate(read_rows(path, columns, empty=True))}
 
 
 def is_table(given_input: str | Path) -> bool:

@@ -83,7 +83,7 @@ class KernelSettings:
 
     budget_seconds: float = option(7200.0, "the script ends within this time of its start", low=0.01)
     seed: int = option(0, "of the first model; each further model adds 1", high=2**32)
-    device: str = option("auto", "where to train", choices=("auto", "cpu", "cuda"))
+    device: str = option("auto", "where to compute", choices=("auto", "cpu", "cuda"))
     precision: str = option("auto", "auto multiplies in 16 bits where that is fast", choices=("auto", "fp32"))
     input: str = option("", "folder of the competition's files; empty to search Kaggle's mounts")
     output: str = option(".", "folder to write to")

@@ -57,7 +57,7 @@ def start_run(recipe: KernelRecipe, started: float | None, *libraries: str) -> I
     """Claim the output folder, and set an earlier run's files aside. run.json lists the libraries' versions."""
     clock, folder = Clock(recipe.run.budget_seconds, started), Path(recipe.run.output).expanduser()
     with claimed(folder):
-        set_aside(folder, OUTPUT_FILES)
+        set_aside(folder, [*OUTPUT_FILES, *["model"] * getattr(recipe.run, "save", False)])
         yield Run(recipe, clock, folder, *libraries)
 
 

@@ -105,9 +105,9 @@ def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[i
 
 
 def read_rows(
-    path: Path, columns: Sequence[str], quoted_tabs: bool = True, optional: Sequence[str] = ()
+    path: Path, columns: Sequence[str], quoted_tabs: bool = True, optional: Sequence[str] = (), empty: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's line number and its cells, as text: for `columns`, then for `optional` ones or ""."""
+    """Each row's line and its cells, for `columns` and then `optional` ones. `empty` keeps rows of empty cells."""
     with open_table(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
@@ -125,7 +125,7 @@ def read_rows(
         try:
             for row in reader:
                 joined = "".join(row)
-                if joined and not joined.isspace():
+                if joined.strip() or (empty and len(row) >= width):
                     if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
                         raise csv.Error(f"{len(row)} fields, where the header has {width}")
                     if len(joined) > LONGEST_FIELD and max(map(len, row)) > LONGEST_FIELD:

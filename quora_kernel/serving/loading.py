@@ -21,12 +21,12 @@ def load_saved(
 ) -> SavedModel:
     """`code_for` takes the names of a method and of its network."""
     folder, methods = open_folder(path), []
-    remedy = f"name the recipe or the file that trained it ({folder.facts['recipe']}) with --recipe"
+    remedy = f"it is of the recipe {folder.facts['recipe']}, so give --recipe that, or the FILE.py that defines it"
     for name, saved in folder.facts["methods"].items():
         code = code_for(name, saved["network"])
         if not code or saved["hooks"] != [hook for hook in ("clean", "features") if getattr(code, hook)]:
             needed = ", ".join([saved["network"], *saved["hooks"]])
-            raise KernelError(f"{path}: {name} needs the code that it was trained with ({needed}); {remedy}")
+            raise KernelError(f"{path}: no method called {name} has the code that trained ({needed}); {remedy}")
         methods.append(Method(name, code.network, clean=code.clean, features=code.features))
     only_for_training = {"save": False, "synonym_rate": 0, "easy_below": 0, "base_rate_bias": False}
     recipe = Recipe(folder.facts["recipe"], methods)

@@ -34,7 +34,8 @@ from quora_kernel.training.fit import engine_for
 from quora_kernel.training.prediction import prediction_batches
 
 TEXTS_FOR_A_THREAD = range(256, 16_384)  # at a time; they share one projection of their words
-EXPLAINED_WORD, MOST_EXPLAINED = re.compile(r"[^\W_]+(?:['\u2019][^\W_]+)*"), 200
+LETTERS = r"[^\s!-/:-@\[-`{-~\u2010-\u2027]+"  # all but punctuation, since \w lacks the vowel signs of many scripts
+EXPLAINED_WORD, MOST_EXPLAINED = re.compile(rf"{LETTERS}(?:['\u2019]{LETTERS})*"), 200
 
 
 class Texts:

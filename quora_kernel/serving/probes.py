@@ -4,7 +4,8 @@ A digest of the source could not: a kernel renames things, and an edit to a comm
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, cycle
 
 import numpy as np
 
@@ -13,15 +14,27 @@ from quora_kernel.serving.model import SavedModel
 from quora_kernel.serving.words import hashes_of
 from quora_kernel.settings import Member
 
-SAMPLED_TEXTS, PROBED_PIECES, PIECES_IN_A_PROBE, NETWORK_PROBES = 100_000, 10_000, 20, 8
+SAMPLED_TEXTS, PROBED_PIECES, PROBES, NETWORK_PROBES = 50_000, 10_000, 500, 8
 
 
 def make_probes(texts: Sequence[str]) -> list[str]:
-    """The commonest pieces between spaces and every character, shuffled. So no text of the input is kept."""
-    pieces = Counter(piece for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] for piece in text.split())
-    chosen = [piece[:100] for piece, _ in pieces.most_common(PROBED_PIECES)] + sorted({*"".join(pieces)})
-    chosen = [chosen[place] for place in np.random.default_rng(0).permutation(len(chosen))]
-    return [" ".join(chosen[start : start + PIECES_IN_A_PROBE]) for start in range(0, len(chosen), PIECES_IN_A_PROBE)]
+    """The commonest pieces between spaces and every character, shuffled. So no text of the input is kept.
+
+    They have many lengths, and start and end as texts commonly do.
+    """
+    split, rng = (
+        [one for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] if (one := text.split())],
+        np.random.default_rng(0),
+    )
+
+    def commonest(pieces: Iterable[str], count: int) -> list[str]:
+        return [piece[:100] for piece, _ in Counter(pieces).most_common(count)]
+
+    firsts, lasts = (commonest((one[end] for one in split), 50) for end in (0, -1))
+    middles = commonest(chain.from_iterable(split), PROBED_PIECES)
+    shuffled = rng.permutation(np.array(middles + sorted({*"".join(chain.from_iterable(split))}), object))
+    parts = np.split(shuffled, np.sort(rng.integers(len(shuffled), size=PROBES - 1)))
+    return [" ".join([first, *part, last]) for first, part, last in zip(cycle(firsts), parts, cycle(lasts[::-1]))]
 
 
 def responses(model: SavedModel, member: Member, probes: list[str]) -> dict[str, np.ndarray]:

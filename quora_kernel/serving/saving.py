@@ -16,7 +16,6 @@ from quora_kernel.data.hooks import features_key
 from quora_kernel.data.narrowing import narrowed_key
 from quora_kernel.data.preparation import Files, Preparation
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.output import set_aside
 from quora_kernel.runtime.run import Run
 from quora_kernel.runtime.store import Store, map_array
 from quora_kernel.serving.folder import ModelFolder
@@ -75,7 +74,6 @@ class Saver(Preparation):
         self.recipe, self.output, self.probes = recipe, run.folder, make_probes(self.questions.texts)
         for method in recipe.methods:
             refuse_saving(method, unsaveable(method, self.probes))
-        set_aside(run.folder, ["model"])
         for stale in run.folder.glob(f"{DRAFT}*/draft"):  # of a run that was killed
             shutil.rmtree(stale.parent)
         self.draft = TemporaryDirectory(prefix=DRAFT, dir=run.folder)  # it goes with this object, if the run fails

@@ -62,15 +62,11 @@ def dry_run_command(given: argparse.Namespace) -> None:
 
 
 def predict_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.predicting import load_model, predict
+    from quora_kernel.workbench.predicting import check_files, load_model, predict
 
-    if given.texts and given.input:
-        raise KernelError("give texts or --input, not both")
-    table, output = (Path(path).expanduser() if path else None for path in (given.input, given.output))
-    if output and (output.is_dir() or (table and table.resolve() == output.resolve())):
-        raise KernelError(f"--output names a new file for the predictions, so it can't be {output}")
+    check_files(given.texts, given.input, given.output)
     model = load_model(given.model, given.recipe, settings := parse_assignments(given.set))
-    predict(model, given.texts, table, output, given.explain, needs_id="id_column" in settings)
+    predict(model, given.texts, given.input, given.output, given.explain, needs_id="id_column" in settings)
 
 
 def score_command(given: argparse.Namespace) -> None:
@@ -202,7 +198,14 @@ def make_parser() -> argparse.ArgumentParser:
     add("--output", metavar="FILE", help="where to write the CSV (default: standard output)")
     add("--explain", action="store_true", help="show which words moved each probability, and by how much")
     add("--recipe", metavar="FILE.py", help="with the network, clean or features of your own that trained")
-    add("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="such as threshold or text_column")
+    add(
+        "--set",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="such as threshold; put it after the texts",
+    )
 
     add = command("score", score_command, "check a submission and print its score")
     add("submission", help="for Quora, qid,prediction")
@@ -223,7 +226,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given, rest = (parser := make_parser()).parse_known_args(arguments)
-    if given.run is predict_command and not any(word.startswith("--") and word != "--" for word in rest):
+    before_dashes = rest[: [*rest, "--"].index("--")]
+    if given.run is predict_command and not any(word.startswith("-") and " " not in word for word in before_dashes):
         given.texts += [word for word in rest if word != "--"]  # argparse takes none that follow an option
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

@@ -1,15 +1,18 @@
 """`load_model` and `quora-kernel predict`: saved models at home."""
 
 import csv
-import io
+import gzip
+import os
 import pkgutil
 import queue
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 from tqdm import tqdm
 
 from quora_kernel.data.questions import checked_question
@@ -58,18 +61,18 @@ def load_model(
             raise KernelError(f"{key} can't change in a saved model; only {', '.join(known)} can")
         check_key(key, known)
     threshold = changes.pop("threshold", None)
-    if threshold is not None and not (isinstance(threshold, float) and 0 < threshold < 1):
+    if threshold is not None and not (isinstance(threshold, float | np.floating) and 0 < threshold < 1):
         raise KernelError(f"a saved model's threshold is a probability between 0 and 1, not {threshold!r:.40}")
     device = usable_devices(RunSettings(device=changes.get("device", "cpu")), Clock())[0]
     model = load_saved(Path(folder).expanduser(), code_for, changes, device)
-    model.threshold = threshold or model.threshold
+    model.threshold = float(threshold or model.threshold)
     return model
 
 
 def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Iterator[Row]]:
     """The name of the id column, and the rows. With no such column, they are numbered from 0."""
     key = run.id_column if run.id_column and (needs_id or plain_name(run.id_column) in header_names(path)) else ""
-    rows = enumerate(read_rows(path, [run.text_column, *filter(None, [key])]))
+    rows = enumerate(read_rows(path, [run.text_column, *filter(None, [key])], empty=not key))
     return key or "row", (
         (ids[0].strip() if ids else str(number), checked_question(text, path, line))
         for number, (line, (text, *ids)) in rows
@@ -77,8 +80,9 @@ def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Itera
 
 
 def standard_input() -> Iterator[str]:
-    file = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape", newline="")
-    return (line.rstrip("\r\n") for line in checked_lines(Path("standard input"), file))
+    # A file of its own, since Python aborts if it has to leave while a thread waits on sys.stdin.
+    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", newline="", closefd=False) as file:
+        yield from (line.rstrip("\r\n") for line in checked_lines(Path("standard input"), file))
 
 
 def as_they_arrive(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
@@ -120,7 +124,7 @@ def write_predictions(
     model: SavedModel, key: str, rows: Iterable[Row], file: IO[str], explain: bool, bar: bool
 ) -> None:
     writer, most = csv.writer(file, lineterminator="\n"), model.cores * TEXTS_FOR_A_THREAD[-1] // (16 if explain else 1)
-    writer.writerow([key, "probability", "prediction", *["words"] * explain, model.recipe.run.text_column])
+    writer.writerow([key, "probability", "prediction", *["explanation"] * explain, model.recipe.run.text_column])
     with tqdm(unit=" rows", unit_scale=True, leave=False, smoothing=0, disable=None if bar else True) as progress:
         for batch in as_they_arrive(rows, most):
             ids, texts = [one for one, _ in batch], [text for _, text in batch]
@@ -134,19 +138,38 @@ def write_predictions(
             progress.update(len(batch))
 
 
+def check_files(texts: Sequence[str], table: str | None, output: str | None) -> None:
+    if texts and table:
+        raise KernelError("give texts or --input, not both")
+    if len(texts) == 1 and texts[0].endswith((".csv", ".tsv", ".gz", ".zip")) and os.path.isfile(texts[0]):
+        raise KernelError(f"{texts[0]} is a file; to score its rows, write --input {texts[0]}")
+    if table and not Path(table).expanduser().is_file():
+        raise KernelError(f"there is no file {table}; without --input, each line of standard input is a text")
+    if output:
+        path = Path(output).expanduser()
+        is_taken = path.exists() and (not path.is_file() or bool(table and path.samefile(Path(table).expanduser())))
+        if is_taken or output.endswith(("/", os.sep, ".zip")):
+            raise KernelError(f"--output names a new .csv or .csv.gz file for the predictions, so it can't be {output}")
+
+
 def predict(
-    model: SavedModel, texts: Sequence[str], table: Path | None, output: Path | None, explain: bool, needs_id: bool
+    model: SavedModel, texts: Sequence[str], table: str | None, output: str | None, explain: bool, needs_id: bool
 ) -> None:
     """Scores the texts, or else the table, or else standard input's lines. It writes CSV."""
     if table:
-        key, rows = table_rows(table, model.recipe.run, needs_id)
+        key, rows = table_rows(Path(table).expanduser(), model.recipe.run, needs_id)
+        rows = chain(list(islice(rows, 1)), rows)  # a wrong header shows before anything is written
     else:
         key, rows = "row", ((str(number), text) for number, text in enumerate(texts or standard_input()))
-    if not output:
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        return write_predictions(model, key, rows, sys.stdout, explain, bar=not (texts or sys.stdout.isatty()))
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output) as draft:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            write_predictions(model, key, rows, file, explain, bar=True)
-        set_aside(output.parent, [output.name])
+    if output:
+        (path := Path(output).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            with (gzip.open if path.suffix == ".gz" else open)(draft, "wt", encoding="utf-8", newline="") as file:
+                write_predictions(model, key, rows, file, explain, bar=True)
+            set_aside(path.parent, [path.name])
+        return
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    try:
+        write_predictions(model, key, rows, sys.stdout, explain, bar=not (texts or sys.stdout.isatty()))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -84,7 +84,7 @@ def about(recipe: Recipe) -> str:
         if getattr(ours, key, None) != getattr(theirs, key, None)
     }
     paragraphs += [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(changed)
-    return "\n\n".join(paragraphs + [ON_LOADING] * bool(recipe.run.load))
+    return "\n\n".join([ON_LOADING] * bool(recipe.run.load) + paragraphs)
 
 
 def method_modules(recipe: Recipe) -> dict[str, str]:
@@ -151,7 +151,9 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     vectors = str(Path(settings.get("vectors") or source).expanduser().resolve())
     overrides = {"rehearse": False, "cache": "", "vectors": vectors}  # it must be timed to its end, and from cold
     overrides |= {key: getattr(RunSettings, key) for key in columns}  # the sample is written in Quora's form
-    return Sample(overrides, TRAIN_ROWS, TEST_ROWS, (source / "SYNTHETIC.txt").exists())
+    is_other_data = RunSettings(**columns) != RunSettings()
+    sizes = (len(labels), len(questions.test_qids)) if is_other_data else (TRAIN_ROWS, TEST_ROWS)
+    return Sample(overrides, *sizes, (source / "SYNTHETIC.txt").exists())
 
 
 def read_solution(path: Path) -> tuple[list[str], np.ndarray]:

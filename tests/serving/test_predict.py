@@ -1,12 +1,18 @@
 import csv
 import io
+import subprocess
+import sys
 import threading
+from subprocess import PIPE
 
+import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
+from quora_kernel.data.questions import read_test
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
+from quora_kernel.settings import RunSettings
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, load_model, load_recipe
 from quora_kernel.workbench.cli import main
@@ -39,8 +45,10 @@ def test_texts_standard_input_and_a_table_give_the_same(tmp_path, capsys, monkey
     capsys.readouterr()
     predict(*TEXTS[:2])
     given = rows_of(capsys.readouterr().out)
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(TEXTS[:2]).encode("utf-8-sig"))))
-    predict()
+    (tmp_path / "lines").write_bytes("\r\n".join(TEXTS[:2]).encode("utf-8-sig"))
+    with (tmp_path / "lines").open() as lines:
+        monkeypatch.setattr("sys.stdin", lines)
+        predict()
     assert rows_of(capsys.readouterr().out) == given
     assert [float(row["probability"]) for row in given] == pytest.approx(expected[:2], abs=1e-5)
 
@@ -49,9 +57,34 @@ def test_a_bad_row_leaves_no_output_and_names_its_line(tmp_path):
     (tmp_path / "in.csv").write_text("question_text\nfine\nnot,fine\n")
     with pytest.raises(SystemExit, match="line 3: 2 fields"):
         predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
-    with pytest.raises(SystemExit, match="names a new file"):
+    with pytest.raises(SystemExit, match="names a new"):
         predict("--input", tmp_path / "in.csv", "--output", tmp_path / "in.csv")
+    for arguments, cause in [
+        (["a", "--output", tmp_path], "names a new"),
+        ([tmp_path / "in.csv"], "is a file; to score its rows"),
+        (["--input", "-"], "there is no file -"),
+        (["-o", "out.csv", "a"], "^2$"),
+    ]:
+        with pytest.raises(SystemExit, match=cause):
+            predict(*arguments)
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_an_empty_text_keeps_its_row_number(tmp_path):
+    pd.DataFrame({"question_text": ["first", "", "third"]}).to_csv(tmp_path / "in.csv", index=False)
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv.gz")
+    assert pd.read_csv(tmp_path / "out.csv.gz", index_col="row").question_text[2] == "third"
+    assert read_test(tmp_path / "in.csv", RunSettings(id_column="")) == (["first", "", "third"], ["0", "1", "2"], "row")
+
+
+def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():
+    code = f"from quora_kernel.workbench.cli import main; main(['predict', {str(FIXTURE)!r}, '--set', 'engine=padded'])"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+        process.stdin.write(b"first\n")
+        assert process.stdout.readline().startswith(b"row,probability")
+        process.stdout.close()
+        process.stdin.write(b"second\n")
+        assert (process.wait(60), process.stderr.read()) == (0, b"")
 
 
 def test_a_slow_pipe_is_answered_before_it_ends():
@@ -87,7 +120,7 @@ def test_an_explanation_is_what_the_probability_loses_without_each_word(trained,
         ]
     )
     (row,) = rows_of(capsys.readouterr().out)
-    assert (row["words"].split(";")[0], row["prediction"]) == (f"dreadful {with_it - without:+.3f}", "0")
+    assert (row["explanation"].split(";")[0], row["prediction"]) == (f"dreadful {with_it - without:+.3f}", "0")
 
 
 @pytest.fixture
@@ -128,7 +161,7 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
     assert cross_validate(recipe, messages, tmp_path / "cv", 2).f1.value > 0.7
     for changes, cause in [
         ({"id_column": "id"}, "no column 'id'"),
-        ({"positive": "junk"}, r"needs both classes, and the labels are \['ham', ' Spam'\]"),
+        ({"positive": "junk"}, r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is the one to flag"),
         ({"positive": ""}, "the setting `positive` can name"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),
     ]:

@@ -32,7 +32,7 @@ def clean(text):
     return text.replace("Why", "How")
 
 def features(text):
-    return [text.count("?"), len(text)]
+    return [text.count("?"), len(text), text.startswith("Why")]
 
 class Own(nn.Module):
     def __init__(self, width, statistics, hidden):
@@ -135,14 +135,15 @@ def test_a_kernel_saves_an_idea_which_loads_only_with_the_code_that_trained(demo
     assert probabilities_in(tmp_path / "kaggle/working") == pytest.approx(expected, abs=1e-3)
     assert record_in(tmp_path / "kaggle/working")["threshold"] == record_in(tmp_path / "out")["threshold"]
 
-    with pytest.raises(KernelError, match=r"own needs the code .* \(Own, clean, features\); name the recipe"):
+    with pytest.raises(KernelError, match=r"no method called own has the code .* \(Own, clean, features\); .* FILE.py"):
         load_model(folder)
     for old, new, cause in [
         ('"How"', '"Who"', "the clean of own is not the one that trained"),
         ("len(text)", "len(text) + 1", "the features of own is not"),
+        ('startswith("Why")', 'startswith("Isn")', "the features of own is not"),
         ("joined.sum(1)", "joined.mean(1)", "the network of own is not"),
         ("(50, 4)", "(60, 4)", "this code does not fit the saved models .*size mismatch"),
-        (", clean=clean", "", "own needs the code"),
+        (", clean=clean", "", "no method called own has"),
     ]:
         idea.write_text(IDEA.replace(old, new))
         with pytest.raises(KernelError, match=cause):
