@@ -1,6 +1,6 @@
 """The accuracy of the 2nd place's six models, in a small part of their time.
 
-Two small GRUs read the embedding's principal components. A pilot finds the sincere questions that are
+Four small GRUs read the embedding's principal components. A pilot finds the sincere questions that are
 obviously so, and those sit most epochs out.
 """
 
@@ -24,4 +24,4 @@ QUICK_GRU = Method(
     pca_width=256,
 )
 
-SPRINT = Recipe("sprint", [QUICK_GRU], RunSettings(models=2, threshold="auto:rank:0.93"))
+SPRINT = Recipe("sprint", [QUICK_GRU], RunSettings(models=4, threshold="auto:rank:0.93"))
