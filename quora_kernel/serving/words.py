@@ -15,7 +15,7 @@ from quora_kernel.data.tokens import TOKEN
 from quora_kernel.data.vector_files import Vectors, read_vectors
 from quora_kernel.serving.folder import ModelFolder
 
-OTHER_WORDS = 120_000  # of each file, besides those of the training text; files list the commonest first
+OTHER_WORDS = 100_000  # of each file, besides those of the training text; files list the commonest first
 
 
 class WantedAndCommonest:

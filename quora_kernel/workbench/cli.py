@@ -1,6 +1,8 @@
 """The `quora-kernel` command. Each subcommand imports what it needs, since torch takes seconds."""
 
 import argparse
+import atexit
+import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -65,7 +67,8 @@ def predict_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.predicting import check_files, load_model, predict
 
     check_files(given.texts, given.input, given.output)
-    model = load_model(given.model, given.recipe, settings := parse_assignments(given.set))
+    for_a_few = {"engine": "padded"} if given.texts and not given.explain else {}  # which has nothing to compile
+    model = load_model(given.model, given.recipe, settings := for_a_few | parse_assignments(given.set))
     predict(model, given.texts, given.input, given.output, given.explain, needs_id="id_column" in settings)
 
 
@@ -231,5 +234,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         given.texts += [word for word in rest if word != "--"]  # argparse takes none that follow an option
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    atexit.register(gc.freeze)  # or Python would spend half a second on torch's objects as it leaves
     with exit_on_failure():
         given.run(given)
