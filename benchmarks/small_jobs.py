@@ -1,6 +1,6 @@
-"""The default recipe through each interface, from the start of its process to its end.
+"""A recipe through each interface, from the start of its process to its end.
 
-python -m benchmarks.small_jobs --input DIR [--rows 2000]
+python -m benchmarks.small_jobs --input DIR [--rows 2000] [--recipe NAME]
 """
 
 import argparse
@@ -20,6 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", type=Path, required=True, help="with embeddings/ unpacked")
     parser.add_argument("--rows", type=int, default=2000, help="to train on; a quarter as many are predicted")
+    parser.add_argument("--recipe", default="stats-gru")
     given, rows = parser.parse_args(), []
     with scratch_folder() as scratch:
         for name, count in (("train.csv", given.rows), ("test.csv", given.rows // 4)):
@@ -27,16 +28,17 @@ def main() -> None:
                 scratch / name, index=False
             )
         settings = {"input": ".", "vectors": str(given.input.resolve())}
-        build(load_recipe(settings=settings), scratch)
+        build(load_recipe(given.recipe, settings=settings), scratch)
+        load = f"load_recipe({given.recipe!r}, settings={settings})"
         api = "from quora_kernel.workbench.api import *; "
         notebook = "import nbclient, nbformat; nbclient.execute(nbformat.read('kernel.ipynb', 4))"
         jobs = {
             "The script": ["kernel.py"],
             "The notebook, with Jupyter's start": ["-c", notebook],
-            "`run_recipe`": ["-c", f"{api}run_recipe(load_recipe(settings={settings}))"],
+            "`run_recipe`": ["-c", f"{api}run_recipe({load})"],
             "`cv --folds 3 --set models=2`": [
                 "-c",
-                f"{api}cross_validate(load_recipe(settings={settings | {'models': 2}}), '.', 'cv', 3)",
+                f"{api}cross_validate({load}.changed(dict(models=2)), '.', 'cv', 3)",
             ],
         }
         for name, arguments in jobs.items():

@@ -39,7 +39,7 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
 
         preparation = Preparation(questions, vectors, settings.cache, workers, clock)
         if settings.save:
-            preparation = saver = Saver(preparation, recipe, run)
+            preparation = Saver(preparation, recipe, run)
         fits = plan_fits(recipe, preparation, fold_of, len(places))
         questions.texts.clear()  # a quarter of a gigabyte that nothing reads again
 
@@ -48,8 +48,8 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
         for trained in train_ensemble(dispatcher, workers, run):
             decision = {} if settings.rehearse else submit(trained, questions, run)
             run.write_record(decision | training_facts(run, dispatcher, questions))
-        if settings.save and decision:
-            saver.finish(counted(fits), decision["threshold"])
+        if isinstance(preparation, Saver) and decision:
+            preparation.finish(counted(fits), decision["threshold"])
         facts = training_facts(run, dispatcher, questions) | {"fasttext_pass_seconds": preparation.fasttext_seconds}
         return conclude(run, fits, decision | facts | {"members": [one.method.name for one in recipe.members()]})
 

@@ -46,7 +46,9 @@ def read_labelled(path: Path, run: RunSettings = QUORA) -> tuple[list[str], np.n
         qids.append(qid.strip())
     if len(set(labels)) < 2:
         found = f"every label is {labels[0]}, from {[*classes][:9]}" if labels else "there are no rows under the header"
-        raise KernelError(f"{path}: {found}; training needs both classes, and {run.positive or 1!r} is the one to flag")
+        raise KernelError(
+            f"{path}: {found}; training needs both classes, and {str(run.positive) or 1!r} is to be flagged"
+        )
     if not any(map(str.strip, texts)):
         raise KernelError(f"{path}: every question is empty")
     return texts, np.array(labels, np.int8), qids, classes

@@ -8,7 +8,7 @@ from typing import Any
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.serving.folder import open_folder
 from quora_kernel.serving.model import SavedModel
-from quora_kernel.serving.probes import differing_code, first_members
+from quora_kernel.serving.probes import differing_code, first_members, hooks_of
 from quora_kernel.settings import Method, Recipe
 
 # The settings that the caller may choose. The rest are as they were in training.
@@ -24,7 +24,7 @@ def load_saved(
     remedy = f"it is of the recipe {folder.facts['recipe']}, so give --recipe that, or the FILE.py that defines it"
     for name, saved in folder.facts["methods"].items():
         code = code_for(name, saved["network"])
-        if not code or saved["hooks"] != [hook for hook in ("clean", "features") if getattr(code, hook)]:
+        if not code or saved["hooks"] != hooks_of(code):
             needed = ", ".join([saved["network"], *saved["hooks"]])
             raise KernelError(f"{path}: no method called {name} has the code that trained ({needed}); {remedy}")
         methods.append(Method(name, code.network, clean=code.clean, features=code.features))
@@ -34,7 +34,7 @@ def load_saved(
     if recipe.run.engine == "stacked" or device != "cpu":
         recipe = replace(recipe, run=replace(recipe.run, engine="padded"))
     try:
-        model = SavedModel(folder, recipe, device)
+        model = SavedModel(folder, recipe)  # on the CPU, as a GPU's fp32 may be too coarse for the check
         changed = [
             f"the {part} of {one.method.name}" for one in first_members(model) if (part := differing_code(model, one))
         ]
@@ -43,4 +43,4 @@ def load_saved(
         raise KernelError(f"{path}: this code does not fit the saved models ({cause}); {remedy}") from None
     if changed:
         raise KernelError(f"{path}: {changed[0]} is not the one that trained; {remedy}")
-    return model
+    return model if device == "cpu" else SavedModel(folder, recipe, device)

@@ -12,7 +12,7 @@ import numpy as np
 from quora_kernel.data.hooks import clean_some, measure_some
 from quora_kernel.serving.model import SavedModel
 from quora_kernel.serving.words import hashes_of
-from quora_kernel.settings import Member
+from quora_kernel.settings import Member, Method
 
 SAMPLED_TEXTS, PROBED_PIECES, PROBES, NETWORK_PROBES = 50_000, 10_000, 500, 8
 
@@ -35,6 +35,10 @@ def make_probes(texts: Sequence[str]) -> list[str]:
     shuffled = rng.permutation(np.array(middles + sorted({*"".join(chain.from_iterable(split))}), object))
     parts = np.split(shuffled, np.sort(rng.integers(len(shuffled), size=PROBES - 1)))
     return [" ".join([first, *part, last]) for first, part, last in zip(cycle(firsts), parts, cycle(lasts[::-1]))]
+
+
+def hooks_of(method: Method) -> list[str]:
+    return [hook for hook in ("clean", "features") if getattr(method, hook)]
 
 
 def responses(model: SavedModel, member: Member, probes: list[str]) -> dict[str, np.ndarray]:

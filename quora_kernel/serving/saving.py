@@ -20,7 +20,7 @@ from quora_kernel.runtime.run import Run
 from quora_kernel.runtime.store import Store, map_array
 from quora_kernel.serving.folder import ModelFolder
 from quora_kernel.serving.model import SavedModel
-from quora_kernel.serving.probes import first_members, make_probes, responses
+from quora_kernel.serving.probes import first_members, hooks_of, make_probes, responses
 from quora_kernel.serving.words import WideLexicon, save_words, unfound
 from quora_kernel.settings import Member, Method, Recipe
 from quora_kernel.training.batches import Dataset
@@ -44,8 +44,8 @@ def unsaveable(method: Method, probes: list[str]) -> str:
         return (
             "a classifier needs state_dict and load_state_dict, to give and take its arrays, since a pickle runs code"
         )
-    for name in ("clean", "features"):
-        if (hook := getattr(method, name)) and any(repr(hook(one)) != repr(hook(one)) for one in probes[:50]):
+    for name, hook in ((name, getattr(method, name)) for name in hooks_of(method)):
+        if any(repr(hook(one)) != repr(hook(one)) for one in probes[:50]):
             return f"its {name} gives another result each time"
     return ""
 
@@ -81,7 +81,9 @@ class Saver(Preparation):
         self.saved.path.mkdir()
         self.text_of: dict[str, str] = {}
 
+    @torch.random.fork_rng([])
     def prepare(self, members: Sequence[Member]) -> list[Files]:
+        """Making each model here also pays for the optimiser's imports before time gets short."""
         for member, own in zip(members, files := super().prepare(members), strict=True):
             if not (member.turn or (method := member.method).is_classifier()):
                 arrays = {name: torch.from_numpy(map_array(path)) for name, path in own.items()}
@@ -97,10 +99,8 @@ class Saver(Preparation):
         with self.clock.stage("save"):
             save_words(saved, text, lexicon, blocks)
             for block in (one for one in blocks if isinstance(one, FileBlock) and one.unknown != "zero"):
-                ids = saved[text, "noise-ids", block] = unfound(block, lexicon)[
-                    : None if block.unknown == "noise" else 1
-                ]
-                saved[text, "noise", block] = store[block][ids]
+                ids = unfound(block, lexicon)[: None if block.unknown == "noise" else 1]
+                saved[text, "noise-ids", block], saved[text, "noise", block] = ids, store[block][ids]
 
     def fill(self, store: Store, members: Sequence[Member]) -> None:
         super().fill(store, members)
@@ -109,10 +109,8 @@ class Saver(Preparation):
             for member in {(one.method.name, *blocks_of(one)): one for one in members}.values():
                 self.text_of[(method := member.method).name] = text
                 for block in (one for one in blocks_of(member) if isinstance(one, FastTextBlock)):
-                    saved[text, "fasttext", block], saved[text, "subwords", block] = (
-                        store[block],
-                        store["subwords", block],
-                    )
+                    saved[text, "fasttext", block] = store[block]
+                    saved[text, "subwords", block] = store["subwords", block]
                 if method.pca_width:
                     saved[text, *narrowed_key(member, "axes")] = store[narrowed_key(member, "axes")]
                 if limit := method.vocabulary_limit:  # with a last entry for the words that are new
@@ -123,6 +121,7 @@ class Saver(Preparation):
                 if method.features:
                     saved[text, "features", method.name] = store["scaling", features_key(method)]
 
+    @torch.random.fork_rng([])
     def save_weights(self, fit: Fit) -> dict[str, Any]:
         """Those of the epochs that its prediction is the mean of. Returns its entry in model.json."""
         member, widths = fit.member, []
@@ -140,14 +139,11 @@ class Saver(Preparation):
         positive = self.recipe.run.positive
         if positive == "":
             return [0, 1]
-        names = [
-            {one.strip().lower(): one.strip() for one, own in self.questions.classes.items() if own == label}
-            for label in (0, 1)
-        ]
-        return [
-            next(iter(names[0].values())) if len(names[0]) == 1 else f"not {positive}",
-            next(iter(names[1].values())),
-        ]
+        names: list[dict[str, str]] = [{}, {}]  # each class's labels, in one spelling each
+        for written, label in self.questions.classes.items():
+            names[label].setdefault(written.strip().lower(), written.strip())
+        others, flagged = (list(own.values()) for own in names)
+        return [others[0] if len(others) == 1 else f"not {positive}", flagged[0]]
 
     def finish(self, fits: Sequence[Fit], threshold: float) -> None:
         saved, recipe = self.saved, self.recipe
@@ -167,7 +163,7 @@ class Saver(Preparation):
             "methods": {
                 one.name: {
                     "network": name_of(one.network),
-                    "hooks": [hook for hook in ("clean", "features") if getattr(one, hook)],
+                    "hooks": hooks_of(one),
                     "text": self.text_of[one.name],
                 }
                 for one in methods

@@ -138,8 +138,10 @@ def name_and_settings(name: str | Path | None, config: str | Path | None, defaul
 def migrated(parts: list[str | Path], settings: Mapping[str, Any]) -> list[str | Path]:
     """In release 0.1.0, `trio` was called `best`. Its settings files show that by the parts that they name."""
     named = {key.partition(".")[0] for key in flatten_keys(settings)}
-    is_trio = named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts)) and "trio" not in parts
-    return ["trio" if is_trio and part == "best" else part for part in parts]
+    if "best" not in parts or "trio" in parts or not named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts)):
+        return parts
+    is_current = any(method.name in named for method in shipped_recipe("best")[1].methods)
+    return ["trio" if part == "best" and not is_current else part for part in parts]
 
 
 def load_recipe(

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from quora_kernel.data.questions import find_questions, read_questions
+from quora_kernel.data.vector_files import vector_path
 from quora_kernel.recipes.stats_gru import STATS_GRU
+from quora_kernel.runtime.options import flatten_keys
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.tables import parse_label, read_by_key
-from quora_kernel.settings import Method, Recipe, RunSettings
+from quora_kernel.settings import VECTOR_FILES, Method, Recipe, RunSettings
 from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import best_cut, f1, is_automatic
@@ -74,12 +76,12 @@ def about(recipe: Recipe) -> str:
     found, paragraphs = origins(recipe), []
     for module, _ in found:
         paragraphs += [module.__doc__.strip()] if module.__doc__ else []
-    published = {method.name: (one, method) for _, one in reversed(found) for method in one.methods}
+    published = {method.name: method for _, one in reversed(found) for method in one.methods}
     changed = {
         key: None
         for method in recipe.methods
         if method.name in published
-        for ours, theirs in ((recipe.run, found[0][1].run), (method, published[method.name][1]))
+        for ours, theirs in ((recipe.run, found[0][1].run), (method, published[method.name]))
         for key in " ".join(list(SETTING_GROUPS.values())[:-1]).split()
         if getattr(ours, key, None) != getattr(theirs, key, None)
     }
@@ -148,9 +150,19 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     write_csv(folder / "train.csv", {"qid": train, "question_text": texts[train], "target": labels[train]})
     write_csv(folder / "test.csv", {"qid": test, "question_text": texts[test]})
     write_csv(solution, {"qid": test, "target": labels[test]})
-    vectors = str(Path(settings.get("vectors") or source).expanduser().resolve())
-    overrides = {"rehearse": False, "cache": "", "vectors": vectors}  # it must be timed to its end, and from cold
+    own = Path(settings.get("vectors") or source).expanduser()
+    vectors = str((own if own.exists() else source).resolve())  # its own may be a mount of Kaggle's
+    overrides: dict[str, Any] = {
+        "rehearse": False,
+        "cache": "",
+        "vectors": vectors,
+    }  # it must be timed to its end, and from cold
     overrides |= {key: getattr(RunSettings, key) for key in columns}  # the sample is written in Quora's form
+    for key, files in flatten_keys(settings).items():  # the kernel runs in another folder
+        if key.rpartition(".")[2] == "files" and {*files} - {*VECTOR_FILES}:
+            overrides[key] = [
+                one if one in VECTOR_FILES else str(vector_path(Path(vectors), one).resolve()) for one in files
+            ]
     is_other_data = RunSettings(**columns) != RunSettings()
     sizes = (len(labels), len(questions.test_qids)) if is_other_data else (TRAIN_ROWS, TEST_ROWS)
     return Sample(overrides, *sizes, (source / "SYNTHETIC.txt").exists())

@@ -14,7 +14,7 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import RunSettings
 from quora_kernel.workbench import predicting
-from quora_kernel.workbench.api import build, cross_validate, load_model, load_recipe
+from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main
 from tests.serving.test_saved_models import FIXTURE
 from tests.support import QUICK, column, run
@@ -161,9 +161,18 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
     assert cross_validate(recipe, messages, tmp_path / "cv", 2).f1.value > 0.7
     for changes, cause in [
         ({"id_column": "id"}, "no column 'id'"),
-        ({"positive": "junk"}, r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is the one to flag"),
+        ({"positive": "junk"}, r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is to be flagged"),
         ({"positive": ""}, "the setting `positive` can name"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),
     ]:
         with pytest.raises(KernelError, match=cause):
             trained(**{"input": str(folder), "files": files} | OWN_COLUMNS | changes)
+
+
+def test_a_dry_run_of_other_data_finds_a_relative_vector_file_and_projects_to_its_size(
+    messages, demo, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(demo / "embeddings")
+    settings = QUICK | OWN_COLUMNS | {"files": ["glove.840B.300d/glove.840B.300d.txt"], "vectors": "/not/here"}
+    result = dry_run(build(load_recipe(settings=settings), tmp_path / "dist"), messages)
+    assert (result.projection.train_rows, result.scores["f1"] > 0.7) == (900, True)

@@ -16,6 +16,7 @@ from quora_kernel.workbench.kernel_text import Kernel
 from tests.support import QUICK, ROOT, run
 
 OPTIONAL = {"engine": "stacked", "synonym_rate": 0.1}
+KEPT, OTHER_DATA = {"save": True}, {"positive": "spam", "files": ["a.vec", "b.bin"]}
 
 
 def undefined_names(source):
@@ -36,7 +37,13 @@ def undefined_names(source):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [*((name, {}) for name in recipe_names()), ("pme-ema+lstm-conv", OPTIONAL)]
+    ("name", "settings"),
+    [
+        *((name, {}) for name in recipe_names()),
+        ("pme-ema+lstm-conv", OPTIONAL),
+        ("sprint", KEPT),
+        ("lstm-conv", OTHER_DATA),
+    ],
 )
 def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks(name, settings):
     recipe = load_recipe(name, settings={"cache": 'caf\xe9 "\n\U0001f600', **settings})
@@ -48,9 +55,17 @@ def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks(name, settings):
     assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & {
         getattr(one.network, "__name__", "") for one in recipe.methods
     }
-    assert ["def stacked_steps" in source, "def swap_synonyms" in source] == [bool(settings)] * 2
+    assert ["def stacked_steps" in source, "def swap_synonyms" in source] == [settings is OPTIONAL] * 2
+    assert ["Saver" in source, "def named_label" in source] == [settings is KEPT, settings in (KEPT, OTHER_DATA)]
+    assert ["def pilot_chances" in source, "def principal_axes" in source] == [name in ("sprint", "best")] * 2
     written = next(node.value for node in ast.parse(source).body if ast.unparse(node).startswith("SETTINGS"))
     assert load_recipe(name).changed(ast.literal_eval(written)) == recipe
+
+
+def test_an_inference_kernel_is_whole_and_says_that_quora_bars_it():
+    kernel = Kernel(load_recipe("best", settings={"load": "model"}))
+    assert undefined_names(kernel.script()) == ""
+    assert all("Quora's own rules bar" in text[:600] for text in (kernel.script(), kernel.notebook()))
 
 
 def test_the_default_kernel_starts_with_its_method():

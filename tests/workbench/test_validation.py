@@ -19,8 +19,10 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.workers import Worker
 from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study, score
+from quora_kernel.workbench.catalogue import migrated
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.validation import running
+from quora_kernel.workbench.validation.ablation import published_ablations
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
 from quora_kernel.workbench.validation.saved import members_of
 from quora_kernel.workbench.validation.study import Study
@@ -254,3 +256,22 @@ def test_the_notebooks_run(name, tmp_path):
 def test_cv_ignores_the_kernels_own_folds():
     members = members_of(load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"}))
     assert Counter(member.method.name for member in members) == {"stats-gru": 6, "tfidf": 1}
+
+
+def test_a_study_with_a_classifier_and_a_pilot_opens_and_resumes_alike(demo, in_process, tmp_path):
+    settings = {"files_per_model": 1, "easy_below": 0.5, "models": 3}
+    recipe = load_recipe("stats-gru+tfidf", settings=QUICK | settings)
+    study = cross_validate(recipe, demo, tmp_path, 2)
+    assert open_study(tmp_path).recipe.settings() == study.recipe.settings()
+    (tmp_path / json.loads((tmp_path / "study.json").read_text())["fits"][0][2]).unlink()
+    assert np.array_equal(cross_validate(recipe, demo, tmp_path, 2).probabilities, study.probabilities)
+
+
+def test_ablations_suit_a_recipe_with_no_files_and_need_the_same_rows(demo, in_process, tmp_path):
+    assert list(published_ablations(load_recipe(settings={"files": []}))) == ["without the flags", "without statistics"]
+    with pytest.raises(KernelError, match="must agree on text_column"):
+        ablate(load_recipe(), demo, tmp_path, {"other": load_recipe(settings={"text_column": "qid"})})
+
+
+def test_a_settings_file_of_todays_best_is_not_taken_for_the_released_one():
+    assert migrated(["best", "idea.py"], {"stats-gru": {"weight": 1}, "gru": {"weight": 1}}) == ["best", "idea.py"]

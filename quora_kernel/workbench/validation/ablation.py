@@ -25,12 +25,13 @@ def published_ablations(recipe: Recipe) -> dict[str, Recipe]:
     unspelled = {
         f"{method.name}.look_up": [step for step in method.look_up if step not in SPELLING_STEPS] or ["exact"]
         for method in recipe.methods
+        if method.files
     }
     others = {
         "without the flags": recipe.changed({"flags": False}),
         "without spelling": recipe.changed(unspelled),
         "without statistics": recipe.changed({"statistics": "none"}),
-        "without own vectors": recipe.changed({"fasttext_width": 0}),
+        "without own vectors": recipe.changed({f"{one.name}.fasttext_width": 0 for one in recipe.methods if one.files}),
     }
     return {name: other for name, other in others.items() if other != recipe}
 

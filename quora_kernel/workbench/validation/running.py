@@ -48,6 +48,9 @@ class Validation:
     ) -> None:
         self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
         self.folder = find_questions(str(input), any(one.mounts_vectors() for one in recipes), test=False)
+        for key in ("text_column", "label_column", "positive"):
+            if len({getattr(one.run, key) for one in recipes}) > 1:
+                raise KernelError(f"the configurations are compared on the same rows, so they must agree on {key}")
         self.clock.log(f"input in {self.folder}")
         self.questions = read_questions(self.folder, recipes[0].run)
         if folds < 2:
@@ -97,8 +100,9 @@ class Validation:
         fits = {path: fit for plan in plans for fold in plan for path, fit in fold.items()}
         paths = {fit: path for path, fit in fits.items() if not path.exists()}
         self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
-        if any(fit.member.method.easy_below for fit in paths):
-            add_pilots(list(paths), self.workers, self.clock)
+        sampled = {fit.member.method.name for fit in paths if fit.member.method.easy_below}
+        if sampled:  # with the saved fits too, so that a resumed run has the same pilot
+            add_pilots([fit for fit in fits.values() if fit.member.method.name in sampled], self.workers, self.clock)
         for device in dict.fromkeys(fit.run.device for fit in paths):
             to_do = [fit for fit in paths if fit.run.device == device]
             local = (

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -163,6 +164,16 @@ def no_network(*widths: int) -> None:
     raise KernelError("a saved study holds predictions, not networks; build from its tuned.toml")
 
 
+class NoClassifier:
+    fit = no_network
+
+
+def stand_in(name: str, settings: dict[str, Any]) -> Method:
+    """A classifier shows by having no embedding."""
+    own = settings if "files" in settings else settings.get(name, {})
+    return Method(name, NoClassifier if own.get("files") == [] and not own["fasttext_width"] else no_network)
+
+
 def open_study(folder: str | Path) -> Study:
     """What `cross_validate` saved. It needs neither the input nor the recipe's code."""
     folder = Path(folder).expanduser()
@@ -170,7 +181,7 @@ def open_study(folder: str | Path) -> Study:
         manifest = json.loads((folder / "study.json").read_bytes())
         if manifest["format"] > STUDY_FORMAT:
             raise KernelError(f"{folder}: saved by quora-kernel {manifest['version']}, in a newer format; upgrade")
-        recipe = Recipe(manifest["recipe"], [Method(name, no_network) for name in manifest["methods"]])
+        recipe = Recipe(manifest["recipe"], [stand_in(name, manifest["settings"]) for name in manifest["methods"]])
         rows = pd.read_csv(folder / "rows.csv", dtype=int)
         paths = [[folder / name for name in own] for own in manifest["fits"]]
         labels, fold_of = rows["target"].to_numpy(), rows["fold"].to_numpy() - 1
