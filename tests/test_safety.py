@@ -159,7 +159,8 @@ def test_a_failed_write_leaves_the_last_whole_file(tmp_path):
 def test_bad_input_gets_one_line_and_no_traceback(kernel, own_demo, tmp_path):
     (own_demo / "train.csv").write_text("qid,question_text,target\na,Why?,maybe\n")
     done = run(kernel, own_demo, cwd=tmp_path / "out")
-    expected = f"error: {own_demo / 'train.csv'}, line 2: the label 'maybe' is neither 0 nor 1\n"
+    expected = f"error: {own_demo / 'train.csv'}, line 2: the label 'maybe' is neither 0 nor 1; "
+    expected += "the setting `positive` can name the label to flag\n"
     assert (done.returncode, done.stderr) == (1, expected)
 
 

@@ -55,7 +55,7 @@ def questions_of(folder):
 @pytest.mark.parametrize(
     ("recipe", "settings"),
     [
-        ("stats-gru", {"engine": "ragged", "fasttext_width": 8, "precision": "fp32", "pca_width": 16}),
+        ("stats-gru", {"engine": "ragged", "fasttext_width": 8, "precision": "fp32", "pca_width": 16, "hidden": 16}),
         ("stats-gru+tfidf", {"models": 4, "folds": 2, "threshold": "tuned", "fasttext_width": 8}),
         ("pme-ema", {"models": 3, "vocabulary_limit": 40}),
         ("lstm-conv", {"models": 3}),
@@ -70,6 +70,8 @@ def test_a_loaded_model_predicts_as_its_kernel_did(trained, own_demo, recipe, se
     errors = np.abs(probabilities[:, 1] - probabilities_in(out))
     # Rounding can move a row by one rank, and so to its neighbour's probability.
     assert np.quantile(errors, 0.95 if model.recipe.run.averaging == "rank" else 1) < 1e-3
+    by_default = load_model(out / "model").predict_proba(texts)  # ragged, and in bf16 if the CPU has it
+    assert np.abs(by_default - probabilities).mean() < 0.01
     assert probabilities.sum(1) == pytest.approx(1)
     assert model.predict(texts).tolist() == list(map(int, column(out / "submission.csv", "prediction")))
     assert model.predict_proba(texts[7:8]) == pytest.approx(probabilities[7:8], abs=1e-4)
