@@ -45,7 +45,7 @@ def find_saved(load: str, given_input: str) -> Path:
     """The folder `load`; or else one of the input whose path has those names, as a kernel's output is mounted."""
     if (path := Path(load).expanduser()).is_dir():
         return path
-    names = {path.name, *path.parts[1:]} if path.is_absolute() else set(path.parts)
+    names = set(path.parts) - {path.anchor}
     found = [
         one for one, route in input_folders(given_input).items() if names <= {*route} and (one / "model.json").exists()
     ]

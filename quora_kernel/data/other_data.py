@@ -7,9 +7,9 @@ from quora_kernel.runtime.tables import LABEL_SPELLINGS, header_names, parse_num
 from quora_kernel.settings import RunSettings
 
 
-def named_label(cell: str, path: Path, line: int, positive: object) -> int:
+def named_label(cell: str, path: Path, line: int, positive: str) -> int:
     """1 for the positive label, in any case, and 0 for every other."""
-    word, wanted = cell.strip().lower(), str(positive).strip().lower()
+    word, wanted = cell.strip().lower(), positive.strip().lower()
     if not word:
         raise KernelError(f"{path}, line {line}: the label is empty")
     numbers = [LABEL_SPELLINGS.get(one, parse_number(one)) for one in (word, wanted)]

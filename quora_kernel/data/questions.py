@@ -36,19 +36,19 @@ def checked_question(text: str, path: Path, line: int) -> str:
 
 def read_labelled(path: Path, run: RunSettings = QUORA) -> tuple[list[str], np.ndarray, list[str], dict[str, int]]:
     """The texts, the labels, the qids, which are empty where the file has none, and the classes."""
-    texts, labels, qids, classes = [], [], [], dict[str, int]()
+    texts, labels, qids, classes, positive = [], [], [], dict[str, int](), str(run.positive)
     label_of = partial(parse_label, hint="; the setting `positive` can name the label to flag")
-    if run.positive != "":
-        label_of = partial(named_label, positive=run.positive)
+    if positive:
+        label_of = partial(named_label, positive=positive)
     for line, (text, label, qid) in read_rows(path, (run.text_column, run.label_column), optional=[run.id_column]):
         texts.append(checked_question(text, path, line))
-        labels.append(classes.setdefault(label, label_of(label, path, line)))
+        if label not in classes:
+            classes[label] = label_of(label, path, line)
+        labels.append(classes[label])
         qids.append(qid.strip())
     if len(set(labels)) < 2:
         found = f"every label is {labels[0]}, from {[*classes][:9]}" if labels else "there are no rows under the header"
-        raise KernelError(
-            f"{path}: {found}; training needs both classes, and {str(run.positive) or 1!r} is to be flagged"
-        )
+        raise KernelError(f"{path}: {found}; training needs both classes, and {positive or 1!r} is to be flagged")
     if not any(map(str.strip, texts)):
         raise KernelError(f"{path}: every question is empty")
     return texts, np.array(labels, np.int8), qids, classes

@@ -27,7 +27,7 @@ class PackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
-        padded = pad_to(rows, 64, -2)  # oneDNN prepares each new shape
+        padded = pad_to(rows, 64, -2) if len(rows) > 64 else rows  # oneDNN prepares each new shape
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(padded, self.packed, self.bias, "none", [], "")
         return outputs[: len(rows)].reshape(*inputs.shape[:-1], -1)
 

@@ -9,10 +9,10 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.serving.folder import open_folder
 from quora_kernel.serving.model import SavedModel
 from quora_kernel.serving.probes import differing_code, first_members, hooks_of
-from quora_kernel.settings import Method, Recipe
+from quora_kernel.settings import Method, Recipe, RunSettings
 
 # The settings that the caller may choose. The rest are as they were in training.
-MACHINE_SETTINGS = {"device": "auto", "engine": "auto", "precision": "auto", "cores": 0}
+MACHINE_SETTINGS = {key: getattr(RunSettings, key) for key in ("device", "engine", "precision", "cores")}
 COLUMN_SETTINGS = ("text_column", "id_column")
 
 

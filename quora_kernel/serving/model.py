@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
@@ -46,6 +46,7 @@ class Texts:
         self.corpus = tokenize(self.cleaned)
         self.lexicon = SavedLexicon(vocabulary, self.corpus.words)
 
+    @cached_property
     def statistics(self) -> np.ndarray:
         counts, characters = count_block(self.cleaned, self.corpus.tokens, self.corpus.offsets)
         scaling = self.vocabulary["statistics",]
@@ -65,7 +66,7 @@ class Texts:
         arrays = {"tokens": np.r_[tokens, 0], "offsets": np.array(offsets)}  # all the texts may be empty
         arrays |= {f"block {place}": block for place, block in enumerate(blocks)}
         if method.statistics != "none":
-            arrays["statistics"] = self.statistics()
+            arrays["statistics"] = self.statistics
         if method.features:
             scaling = self.vocabulary["features", method.name]
             arrays["features"] = standardised(measure_some(method.features, scaling.shape[1], self.raw), scaling)

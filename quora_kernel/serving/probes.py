@@ -9,7 +9,7 @@ from itertools import chain, cycle
 
 import numpy as np
 
-from quora_kernel.data.hooks import clean_some, measure_some
+from quora_kernel.data.hooks import clean_some, count_features, measure_some
 from quora_kernel.serving.model import SavedModel
 from quora_kernel.serving.words import hashes_of
 from quora_kernel.settings import Member, Method
@@ -22,10 +22,8 @@ def make_probes(texts: Sequence[str]) -> list[str]:
 
     They have many lengths, and start and end as texts commonly do.
     """
-    split, rng = (
-        [one for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] if (one := text.split())],
-        np.random.default_rng(0),
-    )
+    split = [one for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] if (one := text.split())]
+    rng = np.random.default_rng(0)
 
     def commonest(pieces: Iterable[str], count: int) -> list[str]:
         return [piece[:100] for piece, _ in Counter(pieces).most_common(count)]
@@ -47,7 +45,7 @@ def responses(model: SavedModel, member: Member, probes: list[str]) -> dict[str,
     if method.clean:
         found["clean"] = hashes_of(clean_some(method.clean, probes))
     if method.features:
-        found["features"] = measure_some(method.features, np.size(method.features(probes[0])), probes)
+        found["features"] = measure_some(method.features, count_features(method.features, probes[0]), probes)
     return found | {"network": model.logits(probes[:NETWORK_PROBES], [member], exact=True)[member].clip(-30, 30)}
 
 

@@ -68,16 +68,12 @@ def save_words(folder: ModelFolder, text: str, lexicon: WideLexicon, blocks: Seq
     folder[text, "words"] = as_bytes(lexicon.words)
     uses = dict.fromkeys((file, one.steps) for one in blocks if isinstance(one, FileBlock) for file in one.files)
     for file in dict.fromkeys(file for file, _ in uses):
-        vectors, rows_by = (
-            lexicon.vectors(file),
-            {steps: lexicon.rows(file, steps) for own, steps in uses if own == file},
-        )
+        vectors = lexicon.vectors(file)
+        rows_by = {steps: lexicon.rows(file, steps) for own, steps in uses if own == file}
         used = set(np.concatenate(list(rows_by.values())).tolist()) - {-1}
         others = [row for key, row in vectors.row_of.items() if row not in used and key.isprintable()]
-        kept, key_of = (
-            np.array(sorted([*used, *others[:OTHER_WORDS]])),
-            {row: key for key, row in vectors.row_of.items()},
-        )
+        kept = np.array(sorted([*used, *others[:OTHER_WORDS]]))
+        key_of = {row: key for key, row in vectors.row_of.items()}
         keys = [key_of[row] for row in kept.tolist()]
         folder[text, "keys", file], folder[text, "vectors", file] = as_bytes(keys), vectors.values[kept]
         folder[text, "key-index", file] = hash_index(map(str.lower, keys), np.arange(len(keys)))
@@ -146,10 +142,10 @@ class SavedLexicon(Lexicon):
         if block not in self.blocks:
             if isinstance(block, FileBlock):
                 self.blocks[block] = self.from_files(block)
+            elif isinstance(block, FastTextBlock):
+                self.blocks[block] = self.from_text(block)
             else:
-                self.blocks[block] = (
-                    self.from_text(block) if isinstance(block, FastTextBlock) else flag_block(block, self)
-                )
+                self.blocks[block] = flag_block(block, self)
         return self.blocks[block]
 
     def from_files(self, block: FileBlock) -> np.ndarray:

@@ -54,9 +54,9 @@ def check_classifier(classifier: Any) -> None:
 
 
 def fit_classifier(
-    member: Member, files: Mapping[str, Path], labels: np.ndarray, rows: np.ndarray, *wanted: np.ndarray
+    member: Member, files: Mapping[str, Path], labels: np.ndarray, rows: np.ndarray, *wanted: np.ndarray, save: bool
 ) -> tuple[bytes, float, list[np.ndarray], tuple[float, float, float]]:
-    """For `Epoch`: its arrays, if it can give them; its loss; each `wanted` set's probabilities; the seconds."""
+    """For `Epoch`: its arrays, if they are to be saved; its loss; each `wanted` set's probabilities; the seconds."""
     began = time.monotonic(), time.process_time()
     classifier = seeded_copy(member.method.network, member.seed).fit(texts_of(files, rows), labels[rows])
     trained, sample = (time.monotonic(), time.process_time()), rows[:: len(rows) // 2000 + 1]
@@ -65,10 +65,6 @@ def fit_classifier(
     values = np.concatenate([probabilities_of(classifier, texts_of(files, part)) for part in parts]).astype(np.float32)
     seen, *predicted = np.split(values, np.cumsum([len(sample), *map(len, wanted[:-1])]))
     loss = log_loss(labels[sample], seen) if np.isfinite(values).all() else np.nan
-    np.savez(state := io.BytesIO(), **getattr(classifier, "state_dict", dict)())
-    return (
-        state.getvalue(),
-        loss,
-        predicted,
-        (trained[0] - began[0], trained[1] - began[1], time.monotonic() - trained[0]),
-    )
+    timings = trained[0] - began[0], trained[1] - began[1], time.monotonic() - trained[0]
+    np.savez(state := io.BytesIO(), **getattr(classifier, "state_dict", dict)() if save else {})
+    return state.getvalue(), loss, predicted, timings

@@ -132,7 +132,9 @@ def train_epoch(
     first, method, number, held_out = fits[0], fits[0].member.method, int(fits[0].epochs_done), fits[0].held_out()
     if method.is_classifier():
         rows = first.training_rows(), held_out, first.wanted
-        state, loss, predicted, timings = fit_classifier(first.member, first.files, first.labels, *rows)
+        state, loss, predicted, timings = fit_classifier(
+            first.member, first.files, first.labels, *rows, save=first.run.save
+        )
         return [Epoch(state, loss, 1, predicted[0], predicted[1], *timings)]
     models = load_models(fits, device)
     steps, lengths = models[0].epoch_steps, models[0].dataset.lengths

@@ -152,11 +152,8 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     write_csv(solution, {"qid": test, "target": labels[test]})
     own = Path(settings.get("vectors") or source).expanduser()
     vectors = str((own if own.exists() else source).resolve())  # its own may be a mount of Kaggle's
-    overrides: dict[str, Any] = {
-        "rehearse": False,
-        "cache": "",
-        "vectors": vectors,
-    }  # it must be timed to its end, and from cold
+    # It must be timed to its end, and from cold.
+    overrides: dict[str, Any] = {"rehearse": False, "cache": "", "vectors": vectors}
     overrides |= {key: getattr(RunSettings, key) for key in columns}  # the sample is written in Quora's form
     for key, files in flatten_keys(settings).items():  # the kernel runs in another folder
         if key.rpartition(".")[2] == "files" and {*files} - {*VECTOR_FILES}:
