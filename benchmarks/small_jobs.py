@@ -1,6 +1,6 @@
 """A recipe through each interface, from the start of its process to its end.
 
-python -m benchmarks.small_jobs --input DIR [--rows 2000] [--recipe NAME]
+python -m benchmarks.small_jobs --input DIR [--rows 2000] [--recipe NAME] [--set KEY=VALUE ...]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.common import print_table
+from quora_kernel.runtime.options import parse_assignments
 from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.workbench.api import build, load_recipe
 
@@ -21,16 +22,17 @@ def main() -> None:
     parser.add_argument("--input", type=Path, required=True, help="with embeddings/ unpacked")
     parser.add_argument("--rows", type=int, default=2000, help="to train on; a quarter as many are predicted")
     parser.add_argument("--recipe", default="stats-gru")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     given, rows = parser.parse_args(), []
     with scratch_folder() as scratch:
         for name, count in (("train.csv", given.rows), ("test.csv", given.rows // 4)):
             pd.read_csv(given.input / name, dtype=str, keep_default_na=False)[:count].to_csv(
                 scratch / name, index=False
             )
-        settings = {"input": ".", "vectors": str(given.input.resolve())}
+        settings = {"input": ".", "vectors": str(given.input.resolve())} | parse_assignments(given.set)
         build(load_recipe(given.recipe, settings=settings), scratch)
-        load = f"load_recipe({given.recipe!r}, settings={settings})"
-        api = "from quora_kernel.workbench.api import *; "
+        load = f"api.load_recipe({given.recipe!r}, settings={settings})"
+        api = "from quora_kernel.workbench import api; api."
         notebook = "import nbclient, nbformat; nbclient.execute(nbformat.read('kernel.ipynb', 4))"
         jobs = {
             "The script": ["kernel.py"],

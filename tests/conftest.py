@@ -9,7 +9,7 @@ from hypothesis import settings
 from quora_kernel.data.preparation import Preparation
 from quora_kernel.data.questions import read_questions
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.workers import Worker, attempt
+from quora_kernel.runtime.workers import Worker, pickle_job, run_job
 from quora_kernel.training.fit import Fit
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.demo_data import write_demo_data
@@ -41,8 +41,8 @@ def kernel(tmp_path_factory):
 def in_process(monkeypatch):
     """Workers do their jobs in this process, for tests that are not about processes. It saves their start."""
 
-    def submit(worker, job):
-        (future := Future()).set_result(attempt(job))
+    def submit(worker, job, **plain):
+        (future := Future()).set_result(run_job(job if isinstance(job, bytes) else pickle_job(job), **plain))
         return future
 
     monkeypatch.setattr(Worker, "submit", submit)

@@ -171,8 +171,7 @@ def read_width(folder: Path, name: str) -> int:
 
 def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None) -> Vectors:
     """The rows whose lower-cased key is in `wanted`. `tick` is called now and then, and may raise."""
-    keys: list[str] = []
-    blocks = []
+    keys, blocks = list[str](), []
     with open_vectors(folder, name) as file:
         rows = binary_rows if ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes else text_rows
         for block_keys, values in rows(file, wanted):

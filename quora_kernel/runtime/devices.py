@@ -1,9 +1,10 @@
-"""What the machine has to offer."""
+"""What the machine has to offer, and how torch is set up to use it."""
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import unwrap
 
 import torch
 from joblib import cpu_count
@@ -59,3 +60,9 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def uncompiled(kind: type[torch.optim.Optimizer]) -> Callable[..., torch.optim.Optimizer]:
+    """An optimiser without the wrappers that serve torch.compile. They import it, which takes a second."""
+    names = "add_param_group", "zero_grad", "step", "state_dict", "load_state_dict"
+    return type(kind.__name__, (kind,), {name: torch.no_grad()(unwrap(getattr(kind, name))) for name in names})

@@ -2,7 +2,6 @@
 
 import gc
 import marshal
-import math
 import os
 import pickle
 import shutil
@@ -31,7 +30,7 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENB
 scratch_directory = partial(TemporaryDirectory, prefix="quora-kernel-", ignore_cleanup_errors=True)
 
 
-def pickle_job(job: Callable[[], object]) -> bytes:
+def pickle_job(job: Callable[..., object]) -> bytes:
     """A script's functions go by value, with what they name. These kinds of thing need help with that."""
     reducers: dict[type, Callable[[Any], object]] = {
         CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # keeps its file's name, for tracebacks
@@ -46,20 +45,16 @@ def pickle_job(job: Callable[[], object]) -> bytes:
         sys.modules["__mp_main__"] = alias
 
 
-def attempt(job: Callable[[], object]) -> tuple[Any, str, list[tuple[str, int | None, str]]]:
+def run_job(job: bytes, **plain: Any) -> tuple[Any, str, list[tuple[str, int | None, str]]]:
     """The job's result; or else its error, and the file, line and function of each call that led there."""
     try:
-        return job(), "", []
+        return pickle.loads(job)(**plain), "", []
     except KernelError as error:
         return None, str(error), []
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
-        calls = [(frame.filename, frame.lineno, frame.name) for frame in frames[2:][-6:]]
+        calls = [(frame.filename, frame.lineno, frame.name) for frame in frames[1:][-6:]]
         return None, f"{type(error).__name__}: {error}", calls
-
-
-def run_job(job: bytes) -> object:
-    return attempt(lambda: pickle.loads(job)())
 
 
 def result_of(future: Future[Any], prefix: str = "", tick: Callable[[], None] = lambda: None) -> Any:
@@ -86,8 +81,8 @@ def set_up_worker(lifeline: Connection, scratch: Path) -> None:
 
     gc.set_threshold(100_000)  # collecting as often as usual is a fifth of the time to import and compile
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    # loky would take the buffers that training keeps for a leak, and start a worker that must compile anew.
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    # loky would stop to look for leaks, take training's buffers for one, and start a worker that must compile anew.
+    loky.process_executor._get_memory_usage = lambda *_, **__: 0
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -100,17 +95,18 @@ class Worker:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.lifeline = scratch, Pipe(duplex=False)
+        self.counter = scratch / f"done-{id(self)}"  # a file in which its job can tell how far it has come
         self.pool: loky.ProcessPoolExecutor | None = None
 
-    def submit(self, job: Callable[[], object]) -> Future[Any]:
+    def submit(self, job: Callable[..., object] | bytes, **plain: Any) -> Future[Any]:
+        """A job that recurs is best pickled once, and given what varies as `plain` arguments, with no code in them."""
         start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
         self.pool = self.pool or loky.ProcessPoolExecutor(max_workers=1, **start)
         try:
-            future: Future[Any] = self.pool.submit(run_job, pickle_job(job))
+            return self.pool.submit(run_job, job if isinstance(job, bytes) else pickle_job(job), **plain)  # type: ignore[no-any-return]
         except BrokenExecutor:  # it died while idle, which need cost no job
             self.close()
-            return self.submit(job)
-        return future
+            return self.submit(job, **plain)
 
     def close(self) -> None:
         """Kill the process. Another job would start a new one."""

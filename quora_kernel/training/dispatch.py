@@ -6,29 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.workers import Worker, result_of
+from quora_kernel.runtime.workers import Worker, pickle_job, result_of
 from quora_kernel.training.fit import Epoch, Fit, settle_worker, train_epoch
 from quora_kernel.training.stacking import stack_size, stack_with
 from quora_kernel.training.thresholds import best_cut, log_loss
 
 CAUTION = 1.05  # on estimates from measured rates
 DEVICE_FAULT = re.compile("CUDA error|cuDNN error")  # others are the model's own, and would follow it
+Progress = list[tuple[int, float, bytes]]  # some fits' places among all, their epochs done, and their checkpoints
 
 
-def epoch_job(fits: Sequence[Fit], device: str, threads: int, **options: Any) -> list[Epoch]:
+def epoch_job(fits: Sequence[Fit], team: Progress, device: str, threads: int, **options: Any) -> list[Epoch]:
     settle_worker(device, threads)
+    fits = [replace(fits[place], epochs_done=done, checkpoint=checkpoint) for place, done, checkpoint in team]
     return train_epoch(fits, device, **options)
-
-
-def counter_of(worker: Worker) -> Path:
-    return worker.scratch / f"done-{id(worker)}"
 
 
 def measured_costs(fits: Sequence[Fit]) -> dict[str, np.ndarray]:
@@ -79,7 +76,7 @@ class Dispatcher:
                     return fit
         return max(resting, key=seconds, default=None)
 
-    def hand_out(self, worker: Worker) -> None:
+    def hand_out(self, worker: Worker, job: bytes) -> None:
         free = [fit for fit in self.fits if not any(fit in team for _, team in self.jobs.values())]
         if not (fit := self.next_fit(free)):
             return
@@ -88,13 +85,13 @@ class Dispatcher:
             team = stack_with(fit, free, stack_size(fit, self.fits, len(self.places)), self.next_fit)
         # Spare cores go by the model and not by the worker, since threads change a sum's last bits.
         each, spare = divmod(self.cores, len(self.places))
-        threads, fresh = max(1, each + (fit.member.number <= spare)), [replace(one, epochs=[]) for one in team]
+        place = {"device": self.places[worker], "threads": max(1, each + (fit.member.number <= spare))}
         early = self.early and not self.in_state("finished", "stopped")
         due = early or fit.epochs_left() <= len(fit.member.method.epoch_weights)
-        counter_of(worker).write_bytes(bytes(8))
-        options = {"then_predict": due, "deadline": self.clock.deadline, "counter": counter_of(worker)}
-        job = partial(epoch_job, fresh, device=self.places[worker], threads=threads, **options)
-        self.jobs[worker.submit(job)] = worker, team
+        worker.counter.write_bytes(bytes(8))
+        options = {"then_predict": due, "deadline": self.clock.deadline, "counter": worker.counter}
+        progress = [(self.fits.index(one), one.epochs_done, one.checkpoint) for one in team]
+        self.jobs[worker.submit(job, team=progress, **place, **options)] = worker, team
 
     def collect(self, future: Future[Any]) -> list[Fit]:
         worker, team = self.jobs.pop(future)
@@ -134,11 +131,11 @@ class Dispatcher:
     def train(self) -> Iterator[list[Fit]]:
         """Yields the fits that have just come further, or have failed."""
         rows, began, predicting = len(self.fits[0].labels) - len(self.fits[0].held_out()), time.monotonic(), 0.0
-        changed: list[Fit] = []
+        changed, job = list[Fit](), pickle_job(partial(epoch_job, self.fits))
         with self.clock.progress("training", rows * sum(fit.member.method.epochs for fit in self.fits)) as show:
             while time.monotonic() < self.clock.cutoff:
                 for worker in [one for one in self.places if all(one is not busy for busy, _ in self.jobs.values())]:
-                    self.hand_out(worker)  # first, so that no worker waits while files are written
+                    self.hand_out(worker, job)  # first, so that no worker waits while files are written
                 if changed:
                     yield changed
                 if not self.jobs:
@@ -148,7 +145,7 @@ class Dispatcher:
                 timed = [fit.epochs[-1].predict_seconds for fit in changed if fit.state != "failed"]
                 predicting += sum(timed) / len(self.places)
                 self.clock.stage_seconds |= {"train": time.monotonic() - began - predicting, "predict": predicting}
-                shares = [np.fromfile(counter_of(worker))[0] * len(team) for worker, team in self.jobs.values()]
+                shares = [np.fromfile(worker.counter)[0] * len(team) for worker, team in self.jobs.values()]
                 show(int(rows * (sum(fit.epochs_done for fit in self.fits) + sum(shares))))
         for state, what in (("training", "cut off"), ("waiting", "not started")):
             if fits := self.in_state(state):

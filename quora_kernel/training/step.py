@@ -1,6 +1,7 @@
 """How one model learns from a batch. The learning rate follows a schedule, and the weights may be averaged."""
 
 import io
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from quora_kernel.models.layers import take_any_precision
 from quora_kernel.models.recurrent import Batch
+from quora_kernel.runtime.devices import uncompiled
 from quora_kernel.settings import Method
 from quora_kernel.training.batches import Dataset
 from quora_kernel.training.imbalance import undo_sampling
@@ -29,8 +31,8 @@ def loss_of(logits: Tensor, labels: Tensor, method: Method) -> Tensor:
 def optimizer_for(network: nn.Module, method: Method) -> torch.optim.Optimizer:
     options: dict[str, Any] = {"lr": method.learning_rate, "weight_decay": method.weight_decay}
     if method.optimizer == "nadam":
-        return torch.optim.NAdam(network.parameters(), decoupled_weight_decay=True, foreach=True, **options)
-    return torch.optim.AdamW(network.parameters(), fused=True, **options)
+        return uncompiled(torch.optim.NAdam)(network.parameters(), decoupled_weight_decay=True, foreach=True, **options)
+    return uncompiled(torch.optim.AdamW)(network.parameters(), fused=True, **options)
 
 
 def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: int) -> LRScheduler:
@@ -38,6 +40,12 @@ def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: 
         return StepLR(optimizer, epoch_steps, method.decay)
     steps = method.epochs * epoch_steps + 1
     return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40)
+
+
+def moved(decay: float, average: Tensor, latest: Tensor, updates: Any) -> Tensor:
+    """The average is debiased as Adam's are. Otherwise the first, untrained weights linger in a short run."""
+    share = (1 - decay) / (1 - decay ** (updates + 1))
+    return average + share * (latest - average) if latest.is_floating_point() else latest
 
 
 class Model:
@@ -54,8 +62,8 @@ class Model:
         self.schedule = schedule_for(self.optimizer, self.method, epoch_steps)
         self.scaler = torch.amp.GradScaler(dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16)
         self.average: AveragedModel | None = None
-        if self.method.weight_averaging:
-            self.average = AveragedModel(self.network, dataset.device, self.moved, use_buffers=True)
+        if decay := self.method.weight_averaging:
+            self.average = AveragedModel(self.network, dataset.device, partial(moved, decay), use_buffers=True)
 
     def step(self, batch: Batch, labels: Tensor) -> Tensor:
         loss = loss_of(self.network(batch), labels, self.method)
@@ -71,11 +79,6 @@ class Model:
         self.schedule.step()
         if self.average and self.schedule.last_epoch * AVERAGE_UPDATES % self.epoch_steps < AVERAGE_UPDATES:
             self.average.update_parameters(self.network)
-
-    def moved(self, average: Tensor, latest: Tensor, updates: Any) -> Tensor:
-        """The average is debiased as Adam's are. Otherwise the first, untrained weights linger in a short run."""
-        share = (1 - self.method.weight_averaging) / (1 - self.method.weight_averaging ** (updates + 1))
-        return average + share * (latest - average) if latest.is_floating_point() else latest
 
     def predictor(self) -> nn.Module:
         return (self.average.module if self.average and self.average.n_averaged else self.network).eval()

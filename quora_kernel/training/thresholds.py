@@ -32,15 +32,14 @@ def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.nda
     return np.asarray(2 * (missed[-1] - missed[below]) / np.maximum(missed[-1] + len(scores) - below, 1e-12))
 
 
-def cuts_between(scores: np.ndarray) -> np.ndarray:
+def whole_curve(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     edges = np.concatenate([[0], np.unique(scores).astype(np.float64)])
-    return np.asarray((edges[:-1] + edges[1:]) / 2)
+    return (cuts := (edges[:-1] + edges[1:]) / 2), f1_curve(labels, scores, cuts)
 
 
 def best_cut(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
     """The cut with the best F1, and that F1."""
-    cuts = cuts_between(scores)
-    curve = f1_curve(labels, scores, cuts)
+    cuts, curve = whole_curve(labels, scores)
     return float(cuts[curve.argmax()]), float(curve.max())
 
 
@@ -58,8 +57,7 @@ def is_automatic(threshold: float | str) -> bool:
 
 def steady_cut(labels: np.ndarray, scores: np.ndarray) -> float:
     """The middle one of the cuts that come near the best F1. The very best is mostly luck."""
-    cuts = cuts_between(scores)
-    curve = f1_curve(labels, scores, cuts)
+    cuts, curve = whole_curve(labels, scores)
     return float(np.median(cuts[curve >= curve.max() - NEAR_BEST]))
 
 

@@ -40,7 +40,13 @@ NOTEBOOK_USAGE = (
 )
 ON_MACHINERY = "None of it has to be read to change the method."
 FUTURE = "from __future__ import annotations\n"
-STARTED = "from time import monotonic\n\nSTARTED = monotonic()  # the budget counts from here, imports included\n"
+STARTED = """\
+import gc
+import time
+
+STARTED = time.monotonic()  # the budget counts from here, imports included
+gc.set_threshold(100_000)  # collecting garbage as often as usual is a fifth of the time to import
+"""
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ class Kernel:
             bundle.keep(bundle.ours("quora_kernel.runtime.run"), "run_script"),
         ]
         self.plots = bundle.ours(plots) if (plots := competition.notebook_plots(recipe)) else None
-        bundle.finish(reserved=("STARTED", "SETTINGS", "monotonic", "results"))
+        bundle.finish(reserved=("STARTED", "SETTINGS", "results"))
         *names, self.entry, self.runner = (bundle.names[symbol] for symbol in self.spelled)
         self.recipe = ending.format(*names)
         self.settings = f"SETTINGS = {{\n{competition.setting_lines(recipe, setting_lines)}}}\n"
@@ -167,8 +173,9 @@ class Kernel:
     def script(self) -> str:
         built = f"Built by quora-kernel {__version__}. The method comes first, and the machinery after it."
         top = comment("\n\n".join(filter(None, [self.title, self.about, f"{built}\n{USAGE}"])))
+        imports = re.sub(r"(?m)^import (gc|time)\n", "", self.bundle.import_lines())
         return "\n\n".join([
-            f"{top}\n{FUTURE}\n{STARTED}\n{self.bundle.import_lines()}\n{self.version}{self.settings}",
+            f"{top}\n{FUTURE}\n{STARTED}\n{imports}\n{self.version}{self.settings}",
             *(part.section() for part in self.method),
             banner("The machinery") + comment(f"{ON_MACHINERY} The run starts at the very end.\n\n{self.map()}"),
             *(part.section() for parts in self.machinery.values() for part in parts),

@@ -22,21 +22,21 @@ def simulate(monkeypatch, tmp_path):
         time, ends, log, gave_up = SimpleNamespace(now=0), [], [], []
 
         class Pretender:
-            scratch = tmp_path
+            counter = tmp_path / "done"
 
-            def submit(self, job):
-                heapq.heappush(ends, (time.now + 1, job.args[0][0].member.number, future := Future(), job))
+            def submit(self, job, team, device, **_):
+                heapq.heappush(ends, (time.now + 1, [place for place, *_ in team], future := Future(), device))
                 return future
 
             def close(self):
                 pass
 
         def wait(*_):
-            time.now, _, future, job = heapq.heappop(ends)
-            (fits,), device, none = job.args, job.keywords["device"], np.zeros(0)
-            epochs = [Epoch(b"", 0.1, 1, none, none, 1 / len(fits), 0, 0) for _ in fits]
+            time.now, places, future, device = heapq.heappop(ends)
+            team, none = [fits[place] for place in places], np.zeros(0)
+            epochs = [Epoch(b"", 0.1, 1, none, none, 1 / len(team), 0, 0) for _ in team]
             future.set_result((None, fault, []) if device == broken else (epochs, "", []))
-            log.append((time.now, device, [fit.member.number for fit in fits], fits[0].epochs_left() == 1))
+            log.append((time.now, device, [fit.member.number for fit in team], team[0].epochs_left() == 1))
             return SimpleNamespace(done=[future])
 
         monkeypatch.setattr(dispatch, "wait", wait)

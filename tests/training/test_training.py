@@ -1,4 +1,8 @@
+import gc
 import math
+import subprocess
+import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +11,7 @@ import torch
 from torch import nn
 
 from quora_kernel.models.stats_gru import StatsGru
+from quora_kernel.runtime.devices import uncompiled
 from quora_kernel.training import fit as fitting
 from quora_kernel.training.fit import load_models, train_epoch
 from quora_kernel.training.prediction import predict
@@ -119,6 +124,53 @@ def test_weight_decay_shrinks_a_weight_that_has_no_gradient(optimizer, model_of)
     weight.grad = torch.zeros(1)
     model.update()
     assert weight.item() == pytest.approx(1 - 2 * SMALL["learning_rate"])
+
+
+@pytest.mark.parametrize(("kind", "options"), [(torch.optim.AdamW, {"fused": True}), (torch.optim.NAdam, {})])
+def test_an_uncompiled_optimizer_steps_as_torchs_does_and_skips_an_overflow(kind, options):
+    def weights_after_each_step(make):
+        weight, scaler, seen = nn.Parameter(torch.arange(4.0)), torch.amp.GradScaler("cpu"), []
+        optimizer = make([weight], 0.1, **options)
+        for factor in (1, 2, torch.inf, 3):
+            optimizer.zero_grad()
+            scaler.scale(factor * weight.cos().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            state, optimizer = optimizer.state_dict(), make([weight], 1, **options)
+            optimizer.load_state_dict(state)
+            seen.append(weight.tolist())
+        return seen
+
+    seen = weights_after_each_step(uncompiled(kind))
+    assert seen == weights_after_each_step(kind)
+    assert seen[0] != seen[1] == seen[2] != seen[3]
+
+
+def test_training_from_the_api_imports_neither_torchs_compiler_nor_validation():
+    code = """
+import sys, torch
+from quora_kernel.training.step import optimizer_for, schedule_for
+from quora_kernel.workbench.api import load_recipe, run_recipe
+for name in ("stats-gru", "lstm-conv"):
+    optimizer = optimizer_for(torch.nn.Linear(1, 1), method := load_recipe(name).methods[0])
+    schedule_for(optimizer, method, 5), optimizer.zero_grad(), optimizer.step()
+    optimizer.load_state_dict(optimizer.state_dict())
+print({"torch._dynamo", "sklearn", "matplotlib"} & {*sys.modules})
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("recipe", ["stats-gru", "pme-ema", "lstm-conv"])
+def test_a_model_frees_its_arrays_without_the_garbage_collector(recipe, model_of):
+    """A worker seldom collects, and on a GPU each epoch has its own copy of them."""
+    gc.disable()
+    try:
+        model = model_of(recipe)
+        model.step(model.dataset.batch(torch.arange(8), 5, True), torch.ones(8))
+        dataset, model = weakref.ref(model.dataset), None
+        assert dataset() is None
+    finally:
+        gc.enable()
 
 
 def test_the_last_epochs_predictions_are_weighted(fits_of):

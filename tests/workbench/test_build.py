@@ -128,15 +128,11 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
     nbformat.validate(notebook)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert sum(len(cell.source.splitlines()) for cell in cells if not cell.metadata.get("_kg_hide-input")) < 500
-    statements = [
-        ast.dump(node) for cell in cells[:-2] for node in ast.parse(cell.source).body
-    ]  # less the plots and the run
-    assert (
-        statements
-        == [ast.dump(node) for node in ast.parse(first["kernel.py"]).body if "monotonic" not in ast.unparse(node)[:30]][
-            :-1
-        ]
-    )
+    in_cells = [ast.unparse(node) for cell in cells[:-2] for node in ast.parse(cell.source).body]  # less plots and run
+    in_script = [ast.unparse(node) for node in ast.parse(first["kernel.py"]).body[:-1]]
+    early = ["import gc", "import time"]
+    assert in_script[1:5] == [*early, "STARTED = time.monotonic()", "gc.set_threshold(100000)"]
+    assert [one for one in in_cells if one not in early] == in_script[:1] + in_script[5:]
 
 
 @pytest.mark.parametrize(

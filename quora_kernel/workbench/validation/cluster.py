@@ -25,11 +25,12 @@ def copy_of(path: Path) -> Path:
     return Path(get_worker().local_directory, f"{digest(str(path))}.npy")
 
 
-def remote_epoch(fits: Sequence[Fit], then_predict: bool) -> list[Epoch]:
+def remote_epoch(fit: Fit, progress: tuple[float, bytes], then_predict: bool) -> list[Epoch]:
     """The device is chosen here, since a cluster's machines may differ."""
-    devices = usable_devices(fits[0].run, Clock())
-    local = [replace(fit, files={name: copy_of(path) for name, path in fit.files.items()}) for fit in fits]
-    return epoch_job(local, devices[fits[0].member.number % len(devices)], 1, then_predict=then_predict)
+    devices = usable_devices(fit.run, Clock())
+    local = replace(fit, files={name: copy_of(path) for name, path in fit.files.items()})
+    device = devices[fit.member.number % len(devices)]
+    return epoch_job([local], [(0, *progress)], device, 1, then_predict=then_predict)
 
 
 def run_with_arrays(job: bytes, paths: Sequence[Path], *contents: bytes) -> Any:
@@ -41,18 +42,19 @@ def run_with_arrays(job: bytes, paths: Sequence[Path], *contents: bytes) -> Any:
 
 
 class ClusterWorker(Worker):
-    def __init__(self, scratch: Path, client: Any, sent: dict[Path, Any]) -> None:
+    def __init__(self, scratch: Path, client: Any, fits: Sequence[Fit], sent: dict[Path, Any]) -> None:
         super().__init__(scratch)
-        self.client, self.sent = client, sent
+        self.client, self.fits, self.sent = client, fits, sent
 
-    def submit(self, job: Any) -> Future[Any]:
+    def submit(self, job: object, **plain: Any) -> Future[Any]:
         """Each array is sent once. Dask then keeps it on the workers, and a job only names it."""
-        fits = job.args[0]
-        paths = list(dict.fromkeys(path for fit in fits for path in fit.files.values()))
+        ((place, *progress),) = plain["team"]  # validation stacks no models
+        fit = replace(self.fits[place], epochs=[], checkpoint=b"")
+        paths = list(dict.fromkeys(fit.files.values()))
         for path in paths:
             if path not in self.sent:
                 self.sent[path] = self.client.scatter(path.read_bytes(), broadcast=True, hash=False)
-        remote = pickle_job(partial(remote_epoch, fits, job.keywords["then_predict"]))
+        remote = pickle_job(partial(remote_epoch, fit, tuple(progress), plain["then_predict"]))
         future: Future[Any] = self.client.get_executor(pure=False).submit(
             run_with_arrays, remote, paths, *map(self.sent.get, paths)
         )
@@ -60,7 +62,7 @@ class ClusterWorker(Worker):
 
 
 @contextmanager
-def cluster_places(scheduler: str, scratch: Path) -> Iterator[dict[Worker, str]]:
+def cluster_places(scheduler: str, scratch: Path, fits: Sequence[Fit]) -> Iterator[dict[Worker, str]]:
     try:
         from distributed import Client
     except ImportError:
@@ -72,4 +74,4 @@ def cluster_places(scheduler: str, scratch: Path) -> Iterator[dict[Worker, str]]
     with client:
         client.wait_for_workers(1)
         sent: dict[Path, Any] = {}
-        yield {ClusterWorker(scratch, client, sent): "cluster" for _ in client.nthreads()}
+        yield {ClusterWorker(scratch, client, fits, sent): "cluster" for _ in client.nthreads()}

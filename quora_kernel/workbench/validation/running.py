@@ -110,7 +110,8 @@ class Validation:
                 if scheduler
                 else places_for(self.workers, usable_devices(to_do[0].run, self.clock), to_do[0].run, len(to_do))
             )
-            with cluster_places(scheduler, self.workers[0].scratch) if scheduler else nullcontext(local) as places:
+            scratch = self.workers[0].scratch
+            with cluster_places(scheduler, scratch, to_do) if scheduler else nullcontext(local) as places:
                 # One thread each, so that a fit is the same whatever else there is to do.
                 for changed in Dispatcher(to_do, places, len(places), self.clock, fail, early=False).train():
                     for fit in (fit for fit in changed if fit.state == "finished"):
