@@ -29,19 +29,20 @@ def main() -> None:
             pd.read_csv(given.input / name, dtype=str, keep_default_na=False)[:count].to_csv(
                 scratch / name, index=False
             )
-        settings = {"input": ".", "vectors": str(given.input.resolve())} | parse_assignments(given.set)
+        changes = [f"vectors={given.input.resolve()}", *given.set]
+        settings = {"input": "."} | parse_assignments(changes)
         build(load_recipe(given.recipe, settings=settings), scratch)
         load = f"api.load_recipe({given.recipe!r}, settings={settings})"
         api = "from quora_kernel.workbench import api; api."
-        notebook = "import nbclient, nbformat; nbclient.execute(nbformat.read('kernel.ipynb', 4))"
+        notebook = "import nbclient, nbformat; "
+        notebook += "nbclient.execute(nbformat.read('kernel.ipynb', 4), shutdown_kernel='immediate')"
+        command = "from quora_kernel.workbench.cli import main; main()"
+        cv = ["cv", "--recipe", given.recipe, "--input", ".", "--output", "cv", "--folds", "3"]
         jobs = {
             "The script": ["kernel.py"],
             "The notebook, with Jupyter's start": ["-c", notebook],
             "`run_recipe`": ["-c", f"{api}run_recipe({load})"],
-            "`cv --folds 3 --set models=2`": [
-                "-c",
-                f"{api}cross_validate({load}.changed(dict(models=2)), '.', 'cv', 3)",
-            ],
+            "`cv --folds 3 --set models=2`": ["-c", command, *cv, "--set", *changes, "models=2"],
         }
         for name, arguments in jobs.items():
             began = time.monotonic()

@@ -144,8 +144,7 @@ def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
 def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
     promised, width, _ = read_head(file, binary=True)
     expected = f"expected {promised:,} rows, each a word, a space and {width} binary numbers"
-    keys: list[str] = []
-    bodies: list[bytes] = []
+    keys, bodies = list[str](), list[bytes]()
     buffer, place, size = b"", 0, 4 * width
     for row in range(1, (promised or 0) + 1):
         while (space := buffer.find(b" ", place)) < 0 or space + size >= len(buffer):

@@ -79,7 +79,7 @@ def set_up_worker(lifeline: Connection, scratch: Path) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(1)
 
-    gc.set_threshold(100_000)  # collecting as often as usual is a fifth of the time to import and compile
+    gc.set_threshold(1_000_000)  # collecting as often as usual is a fifth of the time to import and compile
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     # loky would stop to look for leaks, take training's buffers for one, and start a worker that must compile anew.
     loky.process_executor._get_memory_usage = lambda *_, **__: 0
@@ -100,8 +100,10 @@ class Worker:
 
     def submit(self, job: Callable[..., object] | bytes, **plain: Any) -> Future[Any]:
         """A job that recurs is best pickled once, and given what varies as `plain` arguments, with no code in them."""
-        start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
-        self.pool = self.pool or loky.ProcessPoolExecutor(max_workers=1, **start)
+        if not self.pool:
+            start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
+            self.pool = loky.ProcessPoolExecutor(max_workers=1, **start)
+            self.pool.submit(int)  # so that the process starts while the job is being pickled
         try:
             return self.pool.submit(run_job, job if isinstance(job, bytes) else pickle_job(job), **plain)  # type: ignore[no-any-return]
         except BrokenExecutor:  # it died while idle, which need cost no job

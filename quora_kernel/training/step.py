@@ -61,9 +61,8 @@ class Model:
         self.optimizer = optimizer_for(self.network, self.method)
         self.schedule = schedule_for(self.optimizer, self.method, epoch_steps)
         self.scaler = torch.amp.GradScaler(dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16)
-        self.average: AveragedModel | None = None
-        if decay := self.method.weight_averaging:
-            self.average = AveragedModel(self.network, dataset.device, partial(moved, decay), use_buffers=True)
+        decay, device = self.method.weight_averaging, dataset.device
+        self.average = AveragedModel(self.network, device, partial(moved, decay), use_buffers=True) if decay else None
 
     def step(self, batch: Batch, labels: Tensor) -> Tensor:
         loss = loss_of(self.network(batch), labels, self.method)

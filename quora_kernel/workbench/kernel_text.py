@@ -45,7 +45,7 @@ import gc
 import time
 
 STARTED = time.monotonic()  # the budget counts from here, imports included
-gc.set_threshold(100_000)  # collecting garbage as often as usual is a fifth of the time to import
+gc.set_threshold(1_000_000)  # collecting garbage as often as usual is a fifth of the time to import
 """
 
 

@@ -131,7 +131,7 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
     in_cells = [ast.unparse(node) for cell in cells[:-2] for node in ast.parse(cell.source).body]  # less plots and run
     in_script = [ast.unparse(node) for node in ast.parse(first["kernel.py"]).body[:-1]]
     early = ["import gc", "import time"]
-    assert in_script[1:5] == [*early, "STARTED = time.monotonic()", "gc.set_threshold(100000)"]
+    assert in_script[1:5] == [*early, "STARTED = time.monotonic()", "gc.set_threshold(1000000)"]
     assert [one for one in in_cells if one not in early] == in_script[:1] + in_script[5:]
 
 
