@@ -100,10 +100,8 @@ class Worker:
 
     def submit(self, job: Callable[..., object] | bytes, **plain: Any) -> Future[Any]:
         """A job that recurs is best pickled once, and given what varies as `plain` arguments, with no code in them."""
-        if not self.pool:
-            start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
-            self.pool = loky.ProcessPoolExecutor(max_workers=1, **start)
-            self.pool.submit(int)  # so that the process starts while the job is being pickled
+        start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
+        self.pool = self.pool or loky.ProcessPoolExecutor(max_workers=1, **start)
         try:
             return self.pool.submit(run_job, job if isinstance(job, bytes) else pickle_job(job), **plain)  # type: ignore[no-any-return]
         except BrokenExecutor:  # it died while idle, which need cost no job

@@ -14,7 +14,7 @@ from quora_kernel.data.preparation import Preparation
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.run import Run
-from quora_kernel.runtime.workers import Worker, result_of
+from quora_kernel.runtime.workers import Worker, pickle_job, result_of
 from quora_kernel.settings import Recipe, RunSettings
 from quora_kernel.training.check import check_method
 from quora_kernel.training.dispatch import Dispatcher
@@ -41,9 +41,9 @@ def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: 
     plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
     widths = {one.method.name: embedding_width(one, folder) for one in recipe.members() if not one.turn}
     methods, checks = [method for method in recipe.methods if method.name in widths], {}
-    for worker, place in places.items():
-        for method, device in product(methods, dict.fromkeys(["cpu", place])):
-            job = partial(check_method, method, widths[method.name], *engine_for(plain, device), device)
+    for method, device in product(methods, dict.fromkeys(["cpu", *places.values()])):
+        job = pickle_job(partial(check_method, method, widths[method.name], *engine_for(plain, device), device))
+        for worker in (worker for worker, place in places.items() if device in ("cpu", place)):
             checks[method.name, device] = worker.submit(job)
     yield
     with clock.stage("check"):
