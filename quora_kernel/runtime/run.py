@@ -75,6 +75,9 @@ def run_script(
     parser.add_argument("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="change settings")
     is_program = script and Path(script).resolve() == Path(sys.argv[0]).resolve()  # a cell has the notebook's argv
     given = vars(parser.parse_args(sys.argv[1:] if is_program else []))
+    if is_program:
+        gc.freeze()  # or Python would spend half a second on torch's objects, in collecting garbage and as it leaves
+    gc.set_threshold(700)  # as usual again, now that the imports are done
     with exit_on_failure():
         changes = parse_assignments(given.pop("set")) | {key: value for key, value in given.items() if value}
         try:
@@ -83,7 +86,4 @@ def run_script(
             with claimed(folder := Path(str({"output": ".", **settings, **changes}["output"])).expanduser()):
                 set_aside(folder, OUTPUT_FILES)
             raise
-        record = run(recipe, started)
-    if is_program:
-        gc.freeze()  # or Python would spend half a second on torch's objects as it leaves
-    return record
+        return run(recipe, started)

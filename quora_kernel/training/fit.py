@@ -1,6 +1,7 @@
 """One model's way through its epochs. Any worker can take it up from its checkpoint."""
 
 import ctypes
+import gc
 import math
 import platform
 import time
@@ -90,6 +91,8 @@ def engine_for(run: RunSettings, device: str) -> tuple[str, torch.dtype]:
 def settle_worker(device: str, threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
+    if gc.get_threshold()[0] > 10_000:  # raised for the worker's start; but a user's network may make garbage each step
+        gc.freeze(), gc.set_threshold(700)  # type: ignore[func-returns-value]
     np.finfo(np.float32), np.finfo(np.float64)  # NumPy 2.1 warns if it first looks at these when denormals are off
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise take a slow path
     if device != "cpu":

@@ -234,7 +234,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         given.texts += [word for word in rest if word != "--"]  # argparse takes none that follow an option
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    gc.set_threshold(1_000_000)  # as in a kernel, this makes the imports quicker
+    if given.run in (cv_command, ablate_command):  # they import much, and leave all training to workers
+        gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)  # or Python would spend half a second on torch's objects as it leaves
     with exit_on_failure():
         given.run(given)

@@ -12,6 +12,7 @@ from torch import nn
 
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.devices import uncompiled
+from quora_kernel.runtime.workers import result_of, start_workers
 from quora_kernel.training import fit as fitting
 from quora_kernel.training.fit import load_models, train_epoch
 from quora_kernel.training.prediction import predict
@@ -162,7 +163,7 @@ print({"torch._dynamo", "sklearn", "matplotlib"} & {*sys.modules})
 
 @pytest.mark.parametrize("recipe", ["stats-gru", "pme-ema", "lstm-conv"])
 def test_a_model_frees_its_arrays_without_the_garbage_collector(recipe, model_of):
-    """A worker seldom collects, and on a GPU each epoch has its own copy of them."""
+    """Old objects are seldom collected, and on a GPU each epoch has its own copy of the arrays."""
     gc.disable()
     try:
         model = model_of(recipe)
@@ -171,6 +172,21 @@ def test_a_model_frees_its_arrays_without_the_garbage_collector(recipe, model_of
         assert dataset() is None
     finally:
         gc.enable()
+
+
+def test_a_worker_that_trains_collects_what_a_network_leaves_in_cycles():
+    def most_alive():
+        fitting.settle_worker("cpu", 1)
+        alive, most = weakref.WeakSet(), 0
+        for _ in range(20_000):
+            states = torch.zeros(1)
+            states.itself = states
+            alive.add(states)
+            most = max(most, len(alive))
+        return most
+
+    with start_workers(1) as (worker,):
+        assert result_of(worker.submit(most_alive)) < 2000
 
 
 def test_the_last_epochs_predictions_are_weighted(fits_of):
