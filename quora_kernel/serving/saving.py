@@ -83,7 +83,6 @@ class Saver(Preparation):
 
     @torch.random.fork_rng([])
     def prepare(self, members: Sequence[Member]) -> list[Files]:
-        """Making each model here also pays for the optimiser's imports before time gets short."""
         for member, own in zip(members, files := super().prepare(members), strict=True):
             if not (member.turn or (method := member.method).is_classifier()):
                 arrays = {name: torch.from_numpy(map_array(path)) for name, path in own.items()}
