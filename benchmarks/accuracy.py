@@ -31,10 +31,14 @@ from quora_kernel.workbench.validation.uncertainty import Estimate
 
 NATURAL_RATE, RESAMPLES = 0.062, 300
 Predictions = Mapping[Member, np.ndarray]
-Metric = Callable[[np.ndarray, np.ndarray, Recipe], Callable[[np.ndarray], float]]  # gives a function of row weights
+Metric = Callable[
+    [np.ndarray, np.ndarray, Recipe], Callable[[np.ndarray], float]
+]  # gives a function of row weights
 
 
-def average_precision(labels: np.ndarray, scores: np.ndarray, recipe: Recipe) -> Callable[[np.ndarray], float]:
+def average_precision(
+    labels: np.ndarray, scores: np.ndarray, recipe: Recipe
+) -> Callable[[np.ndarray], float]:
     order = np.argsort(-scores)
 
     def weighted(weights: np.ndarray) -> float:
@@ -44,7 +48,9 @@ def average_precision(labels: np.ndarray, scores: np.ndarray, recipe: Recipe) ->
     return weighted
 
 
-def submitted_f1(labels: np.ndarray, scores: np.ndarray, recipe: Recipe) -> Callable[[np.ndarray], float]:
+def submitted_f1(
+    labels: np.ndarray, scores: np.ndarray, recipe: Recipe
+) -> Callable[[np.ndarray], float]:
     flagged = scores > cut_for(recipe.run.threshold, scores)
     return lambda weights: float(2 * weights @ (labels * flagged) / (weights @ (labels + flagged)))
 
@@ -59,18 +65,28 @@ class Result:
     labels: Sequence[np.ndarray]
     predictions: Sequence[Predictions]
 
-    def scorer(self, metric: Metric, fold: int, members: Sequence[Member] = ()) -> Callable[[np.ndarray], float]:
+    def scorer(
+        self, metric: Metric, fold: int, members: Sequence[Member] = ()
+    ) -> Callable[[np.ndarray], float]:
         """Classes are weighted to the competition's shares, so that an enriched set scores like a natural one."""
         labels, each = self.labels[fold], self.predictions[fold]
         scores = average({one: each[one] for one in members or each}, self.recipe.run.averaging)
-        shares = np.where(labels, NATURAL_RATE / labels.mean(), (1 - NATURAL_RATE) / (1 - labels.mean()))
+        shares = np.where(
+            labels, NATURAL_RATE / labels.mean(), (1 - NATURAL_RATE) / (1 - labels.mean())
+        )
         weighted = metric(labels, scores, self.recipe)
         return lambda draws: weighted(shares * draws[self.rows[fold]])
 
     def resampled(self, metric: Metric) -> np.ndarray:
         """The mean over the folds: first on the rows as they are, and then on resamples that all recipes share."""
-        scorers, rng = [self.scorer(metric, fold) for fold in range(len(self.rows))], np.random.default_rng(0)
-        draws = (rng.poisson(1, self.size) if turn else np.ones(self.size) for turn in range(RESAMPLES + 1))
+        scorers, rng = (
+            [self.scorer(metric, fold) for fold in range(len(self.rows))],
+            np.random.default_rng(0),
+        )
+        draws = (
+            rng.poisson(1, self.size) if turn else np.ones(self.size)
+            for turn in range(RESAMPLES + 1)
+        )
         return np.array([np.mean([score(one) for score in scorers]) for one in draws])
 
     def seed_luck(self, metric: Metric) -> tuple[float, int]:
@@ -95,11 +111,19 @@ class Result:
 def model_seconds(validation: Validation, recipe: Recipe, plan: Plan) -> list[float]:
     """Each model's CPU time in one fold. A method's first model is charged with its PCA and its pilot."""
     seconds = np.mean(
-        [[load_fit(path, fit.held_out(), fit.member.method.epochs)[2] for path, fit in fold.items()] for fold in plan],
+        [
+            [
+                load_fit(path, fit.held_out(), fit.member.method.epochs)[2]
+                for path, fit in fold.items()
+            ]
+            for fold in plan
+        ],
         0,
     )
     for place, fit in enumerate(plan[0].values()):
-        store = validation.preparation(recipe).store_for((method := fit.member.method).clean, recipe.members())
+        store = validation.preparation(recipe).store_for(
+            (method := fit.member.method).clean, recipe.members()
+        )
         blocks, began = [store[block] for block in blocks_of(fit.member)], time.process_time()
         with torch_threads(1):
             if method.pca_width and not fit.member.turn:
@@ -111,7 +135,9 @@ def model_seconds(validation: Validation, recipe: Recipe, plan: Plan) -> list[fl
     return list(seconds)
 
 
-def plot(results: Sequence[Result], seconds: Sequence[list[float]], slower: float, title: str, path: Path) -> None:
+def plot(
+    results: Sequence[Result], seconds: Sequence[list[float]], slower: float, title: str, path: Path
+) -> None:
     axes = Figure((7.5, 4.4), layout="constrained").subplots()
     for result, own in zip(results, seconds, strict=True):
         members, folds = list(result.predictions[0]), range(len(result.rows))
@@ -123,7 +149,15 @@ def plot(results: Sequence[Result], seconds: Sequence[list[float]], slower: floa
         (line,) = axes.plot(np.cumsum(own), curve, "o-", markersize=4, label=result.recipe.name)
         if slower and result is results[0]:
             label = f"{result.recipe.name} at the baseline's speed (projected)"
-            axes.plot(np.cumsum(own) * slower, curve, "o:", markersize=4, color=line.get_color(), mfc="w", label=label)
+            axes.plot(
+                np.cumsum(own) * slower,
+                curve,
+                "o:",
+                markersize=4,
+                color=line.get_color(),
+                mfc="w",
+                label=label,
+            )
     axes.set(xscale="log", xlabel="Training, in seconds of one core. A dot for each further model")
     axes.set(ylabel="Average precision", title=title)
     axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -138,22 +172,34 @@ def recipe_for(word: str) -> Recipe:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("recipes", nargs="+", metavar="RECIPE[:MODELS]")
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--folds", type=int, default=3)
-    parser.add_argument("--plot", type=Path, help="accuracy against training time, by the number of models")
-    parser.add_argument("--baseline-slower", type=float, default=0, help="than the first recipe, for the plot")
+    parser.add_argument(
+        "--plot", type=Path, help="accuracy against training time, by the number of models"
+    )
+    parser.add_argument(
+        "--baseline-slower", type=float, default=0, help="than the first recipe, for the plot"
+    )
     given = parser.parse_args()
     recipes, parts = list(map(recipe_for, given.recipes)), dict[str, list[Result]]()
     with validating(recipes, given.input, given.output, given.folds, None) as (validation, plans):
         seconds = [model_seconds(validation, *pair) for pair in zip(recipes, plans, strict=True)]
-        studies = [validation.study(one, plan, "pooled") for one, plan in zip(recipes, plans, strict=True)]
+        studies = [
+            validation.study(one, plan, "pooled") for one, plan in zip(recipes, plans, strict=True)
+        ]
     for study in studies:
         rows = [np.flatnonzero(study.fold_of == fold) for fold in range(given.folds)]
-        last = [{member: epochs[-1] for member, epochs in fold.items()} for fold in study.predictions]
-        result = Result(study.recipe, len(study.labels), rows, [study.labels[own] for own in rows], last)
+        last = [
+            {member: epochs[-1] for member, epochs in fold.items()} for fold in study.predictions
+        ]
+        result = Result(
+            study.recipe, len(study.labels), rows, [study.labels[own] for own in rows], last
+        )
         parts.setdefault("out of fold", []).append(result)
         if (given.input / "solution.csv").exists():
             truth = dict(zip(*read_solution(given.input / "solution.csv"), strict=True))
@@ -162,17 +208,31 @@ def main() -> None:
             result = Result(study.recipe, len(labels), every, [labels] * given.folds, study.tests)
             parts.setdefault("test", []).append(result)
     for part, results in parts.items():
-        is_natural = abs(results[0].labels[0].mean() - NATURAL_RATE) < 0.02  # or a rank would be another's
-        metrics = {"Average precision": average_precision} | ({"F1": submitted_f1} if is_natural else {})
+        is_natural = (
+            abs(results[0].labels[0].mean() - NATURAL_RATE) < 0.02
+        )  # or a rank would be another's
+        metrics = {"Average precision": average_precision} | (
+            {"F1": submitted_f1} if is_natural else {}
+        )
         table = [
             [one.recipe.name, f"{sum(own):.1f}", f"{sum(seconds[0]) / sum(own):.2f}"]
             + [cell for metric in metrics.values() for cell in one.against(results[0], metric)]
             for one, own in zip(results, seconds, strict=True)
         ]
-        print_table([part, "CPU seconds", "Times as fast", *(cell for one in metrics for cell in (one, "Gain"))], table)
+        print_table(
+            [
+                part,
+                "CPU seconds",
+                "Times as fast",
+                *(cell for one in metrics for cell in (one, "Gain")),
+            ],
+            table,
+        )
     if given.plot:
         trained_on = len(studies[0].labels) * (given.folds - 1) // given.folds
-        title = f"Trained on {trained_on:,} questions, scored on {results[0].size:,} others ({part})"
+        title = (
+            f"Trained on {trained_on:,} questions, scored on {results[0].size:,} others ({part})"
+        )
         plot(results, seconds, given.baseline_slower, title, given.plot)
 
 

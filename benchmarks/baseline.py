@@ -18,7 +18,12 @@ def time_baseline(script: Path, folder: Path, steps: int) -> dict[str, Any]:
     """Its report, with that of `--amp` under "amp". A process of its own, so that its memory can be measured."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        command = [sys.executable, "-m", "benchmarks.baseline", *map(str, (script, folder, steps, report))]
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.baseline",
+            *map(str, (script, folder, steps, report)),
+        ]
         _, peak = run_measured(command, stdout=sys.stderr)
         return {**json.loads(report.read_text()), "gigabytes": peak / 1e9}
 

@@ -36,7 +36,9 @@ Orders = Mapping[str, Sequence[str]]
 
 
 def read_orders(path: Path) -> Orders:
-    return {name: order.split() for name, (_, (order,)) in read_by_key(path, "id", "cell_order").items()}
+    return {
+        name: order.split() for name, (_, (order,)) in read_by_key(path, "id", "cell_order").items()
+    }
 
 
 def before_most_similar(notebook: Notebook, cells: Cells) -> list[str]:
@@ -53,12 +55,20 @@ def encode_all(notebooks: Sequence[Notebook], recipe: CellOrder, dtype: torch.dt
 
 def compare_speed(notebooks: Sequence[Notebook], recipe: CellOrder) -> None:
     encoder = CellEncoder(recipe, "cpu", torch.float32).encoder
-    texts = [text for cells in prepare_notebooks(notebooks, recipe.words, likeness=False) for text in cells.texts]
+    texts = [
+        text
+        for cells in prepare_notebooks(notebooks, recipe.words, likeness=False)
+        for text in cells.texts
+    ]
     whole = encoder.load(encoder.library.AutoModel)
     began = time.perf_counter()
     with torch.no_grad():
         for text in texts:
-            whole(**encoder.tokenizer(text, truncation=True, max_length=recipe.max_tokens, return_tensors="pt"))
+            whole(
+                **encoder.tokenizer(
+                    text, truncation=True, max_length=recipe.max_tokens, return_tensors="pt"
+                )
+            )
     seconds = {"The encoder in fp32, one cell at a time": time.perf_counter() - began}
     for dtype in (product_dtype(recipe, "cpu"), torch.float32):
         began = time.perf_counter()
@@ -73,8 +83,14 @@ def compare_orders(folder: Path, notebooks: Sequence[Notebook], recipe: CellOrde
         subprocess.run(command, stdout=sys.stderr, check=True)
         ours = read_orders(Path(scratch, "submission.csv"))
     encoded = encode_all(notebooks, recipe, product_dtype(recipe, "cpu"))
-    similar = {one.id: before_most_similar(one, cells) for one, cells in zip(notebooks, encoded, strict=True)}
-    given, truth = {one.id: one.cell_ids() for one in notebooks}, read_orders(folder / "test_orders.csv")
+    similar = {
+        one.id: before_most_similar(one, cells)
+        for one, cells in zip(notebooks, encoded, strict=True)
+    }
+    given, truth = (
+        {one.id: one.cell_ids() for one in notebooks},
+        read_orders(folder / "test_orders.csv"),
+    )
 
     def tau(orders: Orders, names: Sequence[str]) -> float:
         return kendall_tau([orders[name] for name in names], [truth[name] for name in names])
@@ -84,13 +100,23 @@ def compare_orders(folder: Path, notebooks: Sequence[Notebook], recipe: CellOrde
         if name in truth:
             groups[Path(path).parts[0]].append(name)
     rows = [
-        [group, str(len(names)), *(f"{tau(orders, names):.3f}" for orders in (given, similar, ours))]
+        [
+            group,
+            str(len(names)),
+            *(f"{tau(orders, names):.3f}" for orders in (given, similar, ours)),
+        ]
         for group, names in groups.items()
     ]
-    print_table(["Projects", "Notebooks", "As given", "Before the most similar", "The kernel"], rows)
+    print_table(
+        ["Projects", "Notebooks", "As given", "Before the most similar", "The kernel"], rows
+    )
     draws = (random.Random(seed).choices(list(truth), k=len(truth)) for seed in range(1000))
-    low, high = np.quantile([tau(ours, names) - tau(similar, names) for names in draws], [0.025, 0.975])
-    print(f"Over the most similar, 95% of resampled sets of notebooks gain from {low:+.3f} to {high:+.3f}.\n")
+    low, high = np.quantile(
+        [tau(ours, names) - tau(similar, names) for names in draws], [0.025, 0.975]
+    )
+    print(
+        f"Over the most similar, 95% of resampled sets of notebooks gain from {low:+.3f} to {high:+.3f}.\n"
+    )
 
 
 def main() -> None:

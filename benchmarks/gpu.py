@@ -30,9 +30,14 @@ def write_input(folder: Path, rows: int) -> None:
     """A question has 14.8 tokens on average, and a median of 12. Words follow Zipf's law."""
     rng, chances = np.random.default_rng(0), 1 / np.arange(1, WORDS + 1)
     lengths = np.ceil(rng.lognormal(2.52, 0.53, rows)).astype(int)
-    words = np.char.add("w", rng.choice(WORDS, lengths.sum(), p=chances / chances.sum()).astype(str))
+    words = np.char.add(
+        "w", rng.choice(WORDS, lengths.sum(), p=chances / chances.sum()).astype(str)
+    )
     texts = [" ".join(one) for one in np.split(words, lengths.cumsum()[:-1])]
-    write_csv(folder / "train.csv", {"question_text": texts, "target": [int(" w9 " in text) for text in texts]})
+    write_csv(
+        folder / "train.csv",
+        {"question_text": texts, "target": [int(" w9 " in text) for text in texts]},
+    )
     write_csv(folder / "test.csv", {"qid": range(rows // 4), "question_text": texts[: rows // 4]})
     vectors = {f"w{word}": rng.normal(0, 0.4, 300) for word in range(WORDS_WITH_VECTORS)}
     for member in VECTOR_FILES.values():
@@ -42,7 +47,9 @@ def write_input(folder: Path, rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=list(NETWORKS))
-    parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="cpu only tries this script out")
+    parser.add_argument(
+        "--device", default="cuda", choices=("cuda", "cpu"), help="cpu only tries this script out"
+    )
     given, began = parser.parse_args(), time.monotonic()
     on_gpu = given.device == "cuda"
     if on_gpu and not torch.cuda.is_available():
@@ -51,18 +58,31 @@ def main() -> None:
         write_input(scratch, 100_000 if on_gpu else 1500)
         for name in (name for name in given.recipes if time.monotonic() - began < LAST_START):
             rates = {
-                f"cuDNN, {batches} batches": Peer("cuda:0" if on_gpu else "cpu", True, batches == "sorted", 3).rates(
-                    name, scratch, scratch / "cache"
-                )[0]
+                f"cuDNN, {batches} batches": Peer(
+                    "cuda:0" if on_gpu else "cpu", True, batches == "sorted", 3
+                ).rates(name, scratch, scratch / "cache")[0]
                 for batches in ("random", "sorted")
             }
-            settings = {"device": given.device, "gpus": 1, "cache": str(scratch / "cache"), "rehearse": True}
-            script = build(load_recipe(name, settings=settings | {"engine": "stacked", "models": 6}), scratch / name)
+            settings = {
+                "device": given.device,
+                "gpus": 1,
+                "cache": str(scratch / "cache"),
+                "rehearse": True,
+            }
+            script = build(
+                load_recipe(name, settings=settings | {"engine": "stacked", "models": 6}),
+                scratch / name,
+            )
             for engine in ("padded", "stacked"):
                 record = run_kernel(script, scratch, f"engine={engine}")
-                rates[f"engine={engine}: {record['hardware']}"] = record["train"]  # it names the engine that really ran
+                rates[f"engine={engine}: {record['hardware']}"] = record[
+                    "train"
+                ]  # it names the engine that really ran
             stock = list(rates.values())[:2]
-            rows = [[way, f"{rate:,.0f}", *(f"{rate / one:.2f}" for one in stock)] for way, rate in rates.items()]
+            rows = [
+                [way, f"{rate:,.0f}", *(f"{rate / one:.2f}" for one in stock)]
+                for way, rate in rates.items()
+            ]
             print_table([name, "Training rows a second", "Against random", "Against sorted"], rows)
     if on_gpu:
         tests = [

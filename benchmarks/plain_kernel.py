@@ -53,7 +53,8 @@ def prepare(folder: Path) -> tuple[Any, ...]:
 
     with stage("text"):
         train, test = (
-            pd.read_csv(folder / f, dtype={"qid": str}, keep_default_na=False) for f in ("train.csv", "test.csv")
+            pd.read_csv(folder / f, dtype={"qid": str}, keep_default_na=False)
+            for f in ("train.csv", "test.csv")
         )
         raw = pd.concat([train.question_text, test.question_text], ignore_index=True)
         spaced = raw.map(lambda s: " ".join(re.sub(r"([^A-Za-z0-9])", r" \1 ", s).split()))
@@ -65,17 +66,35 @@ def prepare(folder: Path) -> tuple[Any, ...]:
         for row, sequence in zip(ids, sequences, strict=True):
             row[70 - len(sequence[-70:]) :] = sequence[-70:]
     with stage("features"):
-        counts = [(len(s), len(set(s)), len(t), sum(map(str.isupper, t))) for s, t in zip(sequences, raw, strict=True)]
-        characters = CountVectorizer(analyzer="char", min_df=1e-4, dtype=np.float32).fit_transform(raw).toarray()
-        features = StandardScaler().fit_transform(np.hstack([np.array(counts, "float32"), characters]))
+        counts = [
+            (len(s), len(set(s)), len(t), sum(map(str.isupper, t)))
+            for s, t in zip(sequences, raw, strict=True)
+        ]
+        characters = (
+            CountVectorizer(analyzer="char", min_df=1e-4, dtype=np.float32)
+            .fit_transform(raw)
+            .toarray()
+        )
+        features = StandardScaler().fit_transform(
+            np.hstack([np.array(counts, "float32"), characters])
+        )
     with stage("vectors"):
         glove = pretrained(folder / "embeddings/glove.840B.300d/glove.840B.300d.txt", words)
         wiki = pretrained(folder / "embeddings/wiki-news-300d-1M/wiki-news-300d-1M.vec", words)
     with stage("fasttext"):
-        own = FastText([s.split() for s in spaced], vector_size=64, workers=os.cpu_count()).wv[words]
-    flags = np.array([(w.isupper(), w[0].isupper(), w[0].isupper() and w[1:].islower()) for w in words])
+        own = FastText([s.split() for s in spaced], vector_size=64, workers=os.cpu_count()).wv[
+            words
+        ]
+    flags = np.array(
+        [(w.isupper(), w[0].isupper(), w[0].isupper() and w[1:].islower()) for w in words]
+    )
     unknown = ~glove.any(1, keepdims=True) & ~wiki.any(1, keepdims=True)
-    table = np.vstack([np.zeros((1, 668), "float32"), np.hstack([glove, wiki, own, flags, unknown], dtype="float32")])
+    table = np.vstack(
+        [
+            np.zeros((1, 668), "float32"),
+            np.hstack([glove, wiki, own, flags, unknown], dtype="float32"),
+        ]
+    )
     return test.qid, train.target.to_numpy("float32"), ids, features, table
 
 
@@ -84,7 +103,9 @@ class Model(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding.from_pretrained(table)
         self.rnn = nn.GRU(668, 128, batch_first=True, bidirectional=True)
-        self.features = nn.Sequential(nn.Linear(feature_count, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU())
+        self.features = nn.Sequential(
+            nn.Linear(feature_count, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU()
+        )
         self.dense = nn.Sequential(
             nn.BatchNorm1d(1040), nn.ReLU(), nn.Dropout(0.25), nn.Linear(1040, 64),
             nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1),
@@ -92,25 +113,33 @@ class Model(nn.Module):
 
     def forward(self, ids: torch.Tensor, features: torch.Tensor) -> Any:
         out = self.rnn(self.embedding(ids))[0]
-        return self.dense(torch.cat([out.max(1)[0], out.mean(1), out[:, 0], out[:, -1], self.features(features)], 1))[
-            :, 0
-        ]
+        return self.dense(
+            torch.cat(
+                [out.max(1)[0], out.mean(1), out[:, 0], out[:, -1], self.features(features)], 1
+            )
+        )[:, 0]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", type=int, default=6)
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--max-steps", type=int, help="stop each epoch, and prediction, after N batches: for rates")
+    parser.add_argument(
+        "--max-steps", type=int, help="stop each epoch, and prediction, after N batches: for rates"
+    )
     parser.add_argument("--amp", action="store_true", help="mixed precision")
     parser.add_argument("--out", type=Path, default=Path())
     args = parser.parse_args()
 
     qids, labels, ids, features, table = prepare(args.folder)
     lengths = (ids > 0).sum(1).clip(1)
-    ids, features, table, targets = (torch.from_numpy(a).to(DEVICE) for a in (ids, features, table, labels))
+    ids, features, table, targets = (
+        torch.from_numpy(a).to(DEVICE) for a in (ids, features, table, labels)
+    )
 
     def logits(model: Model, rows: np.ndarray, cap: int) -> Any:
         width = min(lengths[rows].max(), cap)
@@ -129,7 +158,9 @@ def main() -> None:
                 order = rng.permutation(len(labels))
                 for start in range(0, len(order) - 1, 320)[: args.max_steps]:
                     rows = order[start : start + 320]
-                    loss = nn.functional.binary_cross_entropy_with_logits(logits(model, rows, 55), targets[rows])
+                    loss = nn.functional.binary_cross_entropy_with_logits(
+                        logits(model, rows, 55), targets[rows]
+                    )
                     optimizer.zero_grad()
                     scaler.scale(loss).backward()
                     scaler.step(optimizer)
@@ -138,8 +169,12 @@ def main() -> None:
                 optimizer.param_groups[0]["lr"] *= 0.8
         with stage("predict"), torch.no_grad():
             model.eval()
-            batches = np.array_split(np.arange(len(labels), len(ids)), -(-len(qids) // 320))[: args.max_steps]
-            members.append(torch.cat([logits(model, rows, 70).sigmoid() for rows in batches]).cpu().numpy())
+            batches = np.array_split(np.arange(len(labels), len(ids)), -(-len(qids) // 320))[
+                : args.max_steps
+            ]
+            members.append(
+                torch.cat([logits(model, rows, 70).sigmoid() for rows in batches]).cpu().numpy()
+            )
 
     mean = np.mean(members, 0)
     report.update(device=DEVICE, vocabulary=len(table), train_rows_per_s=round(trained / report["train"]),

@@ -26,11 +26,17 @@ from quora_kernel.runtime.devices import product_dtype
 def time_plain(passages: Sequence[Passage], encoder: Encoder) -> float:
     whole, began = encoder.load(transformers.AutoModel), time.process_time()
     for passage in passages:
-        whole(**encoder.tokenizer(passage.text, truncation=True, max_length=Pronouns.max_tokens, return_tensors="pt"))
+        whole(
+            **encoder.tokenizer(
+                passage.text, truncation=True, max_length=Pronouns.max_tokens, return_tensors="pt"
+            )
+        )
     return time.process_time() - began
 
 
-def time_ours(passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns) -> tuple[float, Tensor]:
+def time_ours(
+    passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns
+) -> tuple[float, Tensor]:
     """The seconds, and the mentions' vectors."""
     reader = MentionReader(passages, encoder, recipe)
     with reader.loaded():
@@ -47,7 +53,10 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=60)
     parser.add_argument("--layers", type=int, nargs="+", default=Pronouns.layers)
     given = parser.parse_args()
-    passages, recipe = read_passages([given.gap], labelled=False)[: given.rows], Pronouns(layers=given.layers)
+    passages, recipe = (
+        read_passages([given.gap], labelled=False)[: given.rows],
+        Pronouns(layers=given.layers),
+    )
     torch.set_num_threads(1)
 
     def open_encoder(dtype: torch.dtype, int8: bool = False) -> Encoder:

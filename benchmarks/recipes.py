@@ -22,20 +22,35 @@ def main() -> None:
     parser.add_argument("recipes", nargs="*", default=list(NETWORKS))
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--fp32", action="store_true", help="on both sides")
-    parser.add_argument("--seconds", type=float, default=10, help="for each of the peer's two rates")
+    parser.add_argument(
+        "--seconds", type=float, default=10, help="for each of the peer's two rates"
+    )
     given, rows = parser.parse_args(), []
     with scratch_folder() as scratch:
         for name in given.recipes:
-            settings = {"device": "cpu", "precision": "fp32" if given.fp32 else "auto", "cache": str(scratch)}
+            settings = {
+                "device": "cpu",
+                "precision": "fp32" if given.fp32 else "auto",
+                "cache": str(scratch),
+            }
             recipe = load_recipe(name, settings=settings | {"models": allowed_cores(), "epochs": 2})
             half = product_dtype(recipe.run, "cpu") != torch.float32
             peer = Peer(half=half, seconds=given.seconds).rates(name, given.input, scratch)
             ours = run_kernel(build(recipe, scratch), given.input)
             pairs = zip(peer, (ours["train"], ours["predict"]), strict=True)
             rows.append(
-                [name, *(cell for one, own in pairs for cell in (f"{one:,.0f}", f"{own:,.0f} ({own / one:.1f} times)"))]
+                [
+                    name,
+                    *(
+                        cell
+                        for one, own in pairs
+                        for cell in (f"{one:,.0f}", f"{own:,.0f} ({own / one:.1f} times)")
+                    ),
+                ]
             )
-    print_table(["Rows a second", "Training: the peer", "Ours", "Prediction: the peer", "Ours"], rows)
+    print_table(
+        ["Rows a second", "Training: the peer", "Ours", "Prediction: the peer", "Ours"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -30,17 +30,25 @@ def read(path: Path) -> pd.DataFrame:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--run", type=Path, required=True)
-    parser.add_argument("--rows", type=int, default=100_000, help="of the large table, from train.csv and test.csv")
+    parser.add_argument(
+        "--rows", type=int, default=100_000, help="of the large table, from train.csv and test.csv"
+    )
     given = parser.parse_args()
     model, test = load_model(folder := given.run / "model"), read(given.input / "test.csv")[:20_000]
-    figures = {"The folder, MB": f"{sum(path.stat().st_size for path in folder.iterdir()) / 1e6:.0f}"}
+    figures = {
+        "The folder, MB": f"{sum(path.stat().st_size for path in folder.iterdir()) / 1e6:.0f}"
+    }
     test["ours"] = model.predict_proba(test.question_text)[:, 1]
     if (given.run / "probabilities.csv").exists():
         both = test.merge(read(given.run / "probabilities.csv"))
-        figures["The largest difference from the kernel"] = f"{(both.ours - both.probability).abs().max():.1e}"
+        figures["The largest difference from the kernel"] = (
+            f"{(both.ours - both.probability).abs().max():.1e}"
+        )
     if (given.input / "solution.csv").exists():
         both = test.merge(read(given.input / "solution.csv"))
         figures["Average precision"] = f"{average_precision_score(both.target, both.ours):.4f}"
@@ -57,13 +65,19 @@ def main() -> None:
     figures["One question from the shell, s"] = f"{time.monotonic() - began:.1f}"
 
     with scratch_folder() as scratch:
-        table = pd.concat([read(given.input / name) for name in ("test.csv", "train.csv")])[: given.rows]
+        table = pd.concat([read(given.input / name) for name in ("test.csv", "train.csv")])[
+            : given.rows
+        ]
         table.to_csv(scratch / "table.csv", index=False)
         began = time.monotonic()
-        _, peak = run_measured([*COMMAND, folder, "--input", scratch / "table.csv", "--output", scratch / "out.csv"])
+        _, peak = run_measured(
+            [*COMMAND, folder, "--input", scratch / "table.csv", "--output", scratch / "out.csv"]
+        )
         rate = len(read(scratch / "out.csv")) / (time.monotonic() - began)
         half = product_dtype(model.recipe.run, "cpu").itemsize == 2
-        peer = Peer(half=half, seconds=5).rates("stats-gru", given.input, scratch)[1] / len(model.models)
+        peer = Peer(half=half, seconds=5).rates("stats-gru", given.input, scratch)[1] / len(
+            model.models
+        )
     figures[f"A table of {len(table):,} rows from the shell, rows a second"] = f"{rate:,.0f}"
     figures["Its peak memory, GB"] = f"{peak / 1e9:.1f}"
     figures["The peer's prediction with as many models of `stats-gru`"] = (

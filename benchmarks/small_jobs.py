@@ -20,7 +20,9 @@ from quora_kernel.workbench.api import build, load_recipe
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", type=Path, required=True, help="with embeddings/ unpacked")
-    parser.add_argument("--rows", type=int, default=2000, help="to train on; a quarter as many are predicted")
+    parser.add_argument(
+        "--rows", type=int, default=2000, help="to train on; a quarter as many are predicted"
+    )
     parser.add_argument("--recipe", default="stats-gru")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     given, rows = parser.parse_args(), []
@@ -35,7 +37,9 @@ def main() -> None:
         load = f"api.load_recipe({given.recipe!r}, settings={settings})"
         api = "from quora_kernel.workbench import api; api."
         notebook = "import nbclient, nbformat; "
-        notebook += "nbclient.execute(nbformat.read('kernel.ipynb', 4), shutdown_kernel='immediate')"
+        notebook += (
+            "nbclient.execute(nbformat.read('kernel.ipynb', 4), shutdown_kernel='immediate')"
+        )
         command = "from quora_kernel.workbench.cli import main; main()"
         cv = ["cv", "--recipe", given.recipe, "--input", ".", "--output", "cv", "--folds", "3"]
         jobs = {

@@ -38,12 +38,18 @@ def write_tenth(source: Path, target: Path) -> None:
                     part.write(b"%d %s\n" % (rows, file.readline().split()[1]))
                 part.writelines(islice(file, rows))
     for name in ("train.csv", "test.csv"):
-        pd.read_csv(source / name, dtype=str, keep_default_na=False)[::10].to_csv(target / name, index=False)
+        pd.read_csv(source / name, dtype=str, keep_default_na=False)[::10].to_csv(
+            target / name, index=False
+        )
 
 
 def warmed(folder: Path) -> Path:
     """Both sides find the vector files in the page cache."""
-    for path in [folder / member for member in (*MEMBERS, Path("embeddings.zip")) if (folder / member).exists()]:
+    for path in [
+        folder / member
+        for member in (*MEMBERS, Path("embeddings.zip"))
+        if (folder / member).exists()
+    ]:
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass
@@ -54,7 +60,9 @@ def total(stages: dict[str, Any], *names: str) -> float:
     return float(sum(stages[name] for name in names))
 
 
-def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cache: Path) -> list[Row]:
+def measure(
+    script: Path, baseline: Path, folder: Path, zipped: Path | None, cache: Path
+) -> list[Row]:
     plain = time_baseline(baseline, warmed(folder), BASELINE_STEPS)
     run_watched = partial(run_kernel, watch_memory=True)  # as the baseline is
     ours = run_watched(script, warmed(folder), "rehearse=true", f"cache={cache}")
@@ -65,8 +73,21 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
 
     sizes = ours["train_rows"], ours["test_rows"]
     plain_before = total(plain, "text", "features", "vectors", "fasttext")
-    before = total(ours["stage_seconds"], "start", "read", "check", "tokens", "statistics", "vectors", "fasttext")
-    plain_run = plain_before + 30 * sizes[0] / plain["train_rows_per_s"] + 6 * sizes[1] / plain["predict_rows_per_s"]
+    before = total(
+        ours["stage_seconds"],
+        "start",
+        "read",
+        "check",
+        "tokens",
+        "statistics",
+        "vectors",
+        "fasttext",
+    )
+    plain_run = (
+        plain_before
+        + 30 * sizes[0] / plain["train_rows_per_s"]
+        + 6 * sizes[1] / plain["predict_rows_per_s"]
+    )
     rows = [
         ("Training, rows a second", plain["train_rows_per_s"], ours["train"], ",.0f"),
         ("Training, against the baseline's `--amp`", plain["amp"]["train_rows_per_s"], ours["train"], ",.0f"),
@@ -84,8 +105,12 @@ def measure(script: Path, baseline: Path, folder: Path, zipped: Path | None, cac
     ]  # fmt: skip
     if zipped:
         streamed = run_watched(script, warmed(zipped), *solo)["stage_seconds"]["vectors"]
-        rows.append(("GloVe and wiki-news, ours from the zip, s", plain["vectors"], streamed, ".1f"))
-    print(f"{sizes[0]:,} training and {sizes[1]:,} test rows; {ours['hardware']}; {ours['versions']}")
+        rows.append(
+            ("GloVe and wiki-news, ours from the zip, s", plain["vectors"], streamed, ".1f")
+        )
+    print(
+        f"{sizes[0]:,} training and {sizes[1]:,} test rows; {ours['hardware']}; {ours['versions']}"
+    )
     return rows
 
 

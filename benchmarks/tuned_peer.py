@@ -33,7 +33,9 @@ from quora_kernel.workbench.catalogue import shipped_recipe
 class StockPme(nn.Module):
     def __init__(self, table: Tensor, feature_count: int) -> None:
         super().__init__()
-        self.words = nn.Sequential(nn.Embedding.from_pretrained(table), nn.Linear(table.shape[1], 128), nn.ReLU())
+        self.words = nn.Sequential(
+            nn.Embedding.from_pretrained(table), nn.Linear(table.shape[1], 128), nn.ReLU()
+        )
         self.gru = nn.GRU(128, 128, batch_first=True, bidirectional=True)
         self.head = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 1))
 
@@ -56,7 +58,9 @@ class StockLstmConv(nn.Module):
 
     def forward(self, ids: Tensor, features: Tensor) -> Any:
         states = self.lstm(self.dropout(self.embedding(ids).mT).mT)[0]
-        return self.head(torch.cat([self.convolution(states).amax(1), self.features(features)], 1))[:, 0]
+        return self.head(torch.cat([self.convolution(states).amax(1), self.features(features)], 1))[
+            :, 0
+        ]
 
 
 class StockLstmGru(nn.Module):
@@ -64,7 +68,10 @@ class StockLstmGru(nn.Module):
         super().__init__()
         self.embedding, self.dropout = nn.Embedding.from_pretrained(table), nn.Dropout1d(0.3)
         self.lstm = nn.LSTM(table.shape[1], 256, batch_first=True, bidirectional=True)
-        self.gru, self.head = nn.GRU(512, 128, batch_first=True, bidirectional=True), nn.Linear(768, 1)
+        self.gru, self.head = (
+            nn.GRU(512, 128, batch_first=True, bidirectional=True),
+            nn.Linear(768, 1),
+        )
 
     def forward(self, ids: Tensor, features: Tensor) -> Any:
         lower = self.lstm(self.dropout(self.embedding(ids).mT).mT)[0]
@@ -83,7 +90,12 @@ class Peer:
     by_length: bool = True
     seconds: float = 20
 
-    def rate(self, step: Callable[[np.ndarray], Tensor], batches: Sequence[np.ndarray], lengths: np.ndarray) -> float:
+    def rate(
+        self,
+        step: Callable[[np.ndarray], Tensor],
+        batches: Sequence[np.ndarray],
+        lengths: np.ndarray,
+    ) -> float:
         for rows in batches[:3]:
             step(rows).sum().item()
         tokens, began = 0, time.perf_counter()
@@ -94,25 +106,39 @@ class Peer:
         last.sum().item()  # waits for a GPU
         return float(tokens / lengths.mean() / (time.perf_counter() - began))
 
-    def work(self, member: Member, files: dict[str, Path], labels: np.ndarray, seed: int) -> tuple[float, float]:
+    def work(
+        self, member: Member, files: dict[str, Path], labels: np.ndarray, seed: int
+    ) -> tuple[float, float]:
         """One process's rows a second, in training and in prediction. It is given our prepared arrays."""
         settle_worker(self.device, 1)
-        method, arrays = member.method, {name: torch.from_numpy(map_array(path)) for name, path in files.items()}
+        method, arrays = (
+            member.method,
+            {name: torch.from_numpy(map_array(path)) for name, path in files.items()},
+        )
         dataset, every = Dataset(arrays, method, "padded", torch.float32), torch.arange(len(labels))
         ids, kept = dataset.window(every, method.train_length, method.train_length, training=False)
         table, lengths = dataset.vectors(torch.arange(len(dataset.blocks[0]))), kept.numpy()
         ids, features, targets = (
-            one.to(self.device) for one in (ids, dataset.statistics(every), torch.tensor(labels).float())
+            one.to(self.device)
+            for one in (ids, dataset.statistics(every), torch.tensor(labels).float())
         )
         model = NETWORKS[method.name](table, features.shape[1]).to(self.device)
-        optimizer = torch.optim.Adam([weight for weight in model.parameters() if weight.requires_grad], fused=True)
+        optimizer = torch.optim.Adam(
+            [weight for weight in model.parameters() if weight.requires_grad], fused=True
+        )
         kind, rng = torch.device(self.device).type, np.random.default_rng(seed)
         scaler = torch.amp.GradScaler(kind, enabled=self.half and kind == "cuda")
-        order = np.argsort(lengths, kind="stable") if self.by_length else rng.permutation(len(lengths))
-        batches = list(rng.permutation(order[len(order) % method.batch_size :].reshape(-1, method.batch_size)))
+        order = (
+            np.argsort(lengths, kind="stable") if self.by_length else rng.permutation(len(lengths))
+        )
+        batches = list(
+            rng.permutation(order[len(order) % method.batch_size :].reshape(-1, method.batch_size))
+        )
 
         def logits(rows: np.ndarray) -> Tensor:
-            with torch.autocast(kind, torch.float16 if kind == "cuda" else torch.bfloat16, enabled=self.half):
+            with torch.autocast(
+                kind, torch.float16 if kind == "cuda" else torch.bfloat16, enabled=self.half
+            ):
                 return model(ids[rows, : lengths[rows].max()], features[rows]).float()  # type: ignore[no-any-return]
 
         def learn(rows: np.ndarray) -> Tensor:
@@ -132,7 +158,9 @@ class Peer:
         """Rows a second over all processes."""
         questions, member = read_questions(folder), shipped_recipe(recipe)[1].members()[0]
         with start_workers(allowed_cores() if self.device == "cpu" else 1) as workers:
-            (files,) = Preparation(questions, folder, str(cache), workers, Clock()).prepare([member])
+            (files,) = Preparation(questions, folder, str(cache), workers, Clock()).prepare(
+                [member]
+            )
             jobs = [
                 one.submit(partial(self.work, member, files, questions.labels, seed))
                 for seed, one in enumerate(workers)

@@ -11,7 +11,14 @@ from quora_kernel.models.lstm import LSTM_CELL
 from quora_kernel.models.recurrent import Recurrent
 from quora_kernel.settings import Method, Recipe, RunSettings
 
-CONTRACTIONS = {"can't": "can not", "won't": "will not", "n't": " not", "'re": " are", "'ve": " have", "'ll": " will"}
+CONTRACTIONS = {
+    "can't": "can not",
+    "won't": "will not",
+    "n't": " not",
+    "'re": " are",
+    "'ve": " have",
+    "'ll": " will",
+}
 CONTRACTION = re.compile("|".join(CONTRACTIONS))
 
 
@@ -33,4 +40,6 @@ class Attentive(nn.Module):
         return self.head(torch.cat([attended, batch.pool(states).max], 1))[:, 0]
 
 
-RECIPE = Recipe("attentive", [Method("attentive", Attentive, clean=clean, epochs=4)], RunSettings(models=4))
+RECIPE = Recipe(
+    "attentive", [Method("attentive", Attentive, clean=clean, epochs=4)], RunSettings(models=4)
+)

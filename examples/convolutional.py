@@ -13,7 +13,9 @@ class Convolutional(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(OWN_WORDS, OWN_WIDTH, padding_idx=0)
         nn.init.zeros_(self.embedding.weight)
-        self.narrow = nn.Linear(embedding_width + OWN_WIDTH, hidden, bias=False)  # no bias, so padding stays zero
+        self.narrow = nn.Linear(
+            embedding_width + OWN_WIDTH, hidden, bias=False
+        )  # no bias, so padding stays zero
         self.convolutions = nn.ModuleList(
             nn.Conv1d(hidden, hidden // 2, size, padding=size - 1) for size in range(1, 5)
         )
@@ -21,11 +23,19 @@ class Convolutional(nn.Module):
 
     def forward(self, batch):
         vectors, mask = batch.padded()
-        words = self.narrow(torch.cat([vectors, self.embedding(batch.ids().clamp(max=OWN_WORDS - 1))], 2))
+        words = self.narrow(
+            torch.cat([vectors, self.embedding(batch.ids().clamp(max=OWN_WORDS - 1))], 2)
+        )
         # Each place sees the words up to its own, so the places past a question's end can be left out.
-        places = torch.cat([convolution(words.mT)[..., : mask.shape[1]] for convolution in self.convolutions], 1)
+        places = torch.cat(
+            [convolution(words.mT)[..., : mask.shape[1]] for convolution in self.convolutions], 1
+        )
         return self.head(batch.pool(places.mT).max)[:, 0]
 
 
 # Plain PyTorch computes the padding too, and batches sorted by length have next to none.
-RECIPE = Recipe("convolutional", [Method("convolutional", Convolutional, batches="sorted")], RunSettings(models=4))
+RECIPE = Recipe(
+    "convolutional",
+    [Method("convolutional", Convolutional, batches="sorted")],
+    RunSettings(models=4),
+)

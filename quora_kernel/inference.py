@@ -18,7 +18,9 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
     settings, methods = recipe.run, {method.name: method for method in recipe.methods}
     with start_run(recipe, started, "numba", "scipy", "pyarrow") as run:
         if settings.save or not settings.load:
-            raise KernelError("this kernel predicts with saved models: load must name their folder, and save be off")
+            raise KernelError(
+                "this kernel predicts with saved models: load must name their folder, and save be off"
+            )
         chosen = {
             key: value
             for key in (*MACHINE_SETTINGS, *COLUMN_SETTINGS)
@@ -29,16 +31,25 @@ def run_recipe(recipe: Recipe, started: float | None = None) -> dict[str, Any]:
             model = load_saved(folder, lambda name, _: methods.get(name), chosen, run.devices[0])
         with run.clock.stage("read"):
             if not (table := Path(settings.input).expanduser()).is_file():
-                table = find_table(find_input(settings.input, [["test.csv", "test.csv.gz", "test.csv.zip"]]), "test")
+                table = find_table(
+                    find_input(settings.input, [["test.csv", "test.csv.gz", "test.csv.zip"]]),
+                    "test",
+                )
             texts, ids, id_column = read_test(table, model.recipe.run)
         with run.clock.stage("predict"):
             probabilities = model.predict_proba(texts)[:, 1]
-        cut = model.threshold if is_automatic(settings.threshold) else cut_for(settings.threshold, probabilities)
+        cut = (
+            model.threshold
+            if is_automatic(settings.threshold)
+            else cut_for(settings.threshold, probabilities)
+        )
         decision = write_submission(run, id_column, ids, probabilities, cut)
         run.clock.log(
             f"wrote {run.folder / 'submission.csv'}: {decision['flagged']:,} of {len(ids):,} rows are above {cut:.4f}"
         )
-        return run.write_record(decision | {"models_used": len(model.models), "test_rows": len(ids)})
+        return run.write_record(
+            decision | {"models_used": len(model.models), "test_rows": len(ids)}
+        )
 
 
 def find_saved(load: str, given_input: str) -> Path:
@@ -47,7 +58,9 @@ def find_saved(load: str, given_input: str) -> Path:
         return path
     names = set(path.parts) - {path.anchor}
     found = [
-        one for one, route in input_folders(given_input).items() if names <= {*route} and (one / "model.json").exists()
+        one
+        for one, route in input_folders(given_input).items()
+        if names <= {*route} and (one / "model.json").exists()
     ]
     if len(found) > 1:
         raise KernelError(f"both {found[0]} and {found[1]} fit; choose with the setting `load`")

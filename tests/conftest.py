@@ -42,7 +42,9 @@ def in_process(monkeypatch):
     """Workers do their jobs in this process, for tests that are not about processes. It saves their start."""
 
     def submit(worker, job, **plain):
-        (future := Future()).set_result(run_job(job if isinstance(job, bytes) else pickle_job(job), **plain))
+        (future := Future()).set_result(
+            run_job(job if isinstance(job, bytes) else pickle_job(job), **plain)
+        )
         return future
 
     monkeypatch.setattr(Worker, "submit", submit)
@@ -61,14 +63,22 @@ def fits_of(demo, demo_cache, in_process, tmp_path):
     questions = read_questions(demo)
 
     def for_recipe(recipe):
-        files = Preparation(questions, demo, demo_cache, [Worker(tmp_path)], Clock()).prepare(recipe.members())
+        files = Preparation(questions, demo, demo_cache, [Worker(tmp_path)], Clock()).prepare(
+            recipe.members()
+        )
         rows = questions.labels, np.zeros(900, np.int16), np.arange(900, 1200)
-        return [Fit(member, recipe.run, own, *rows) for member, own in zip(recipe.members(), files, strict=True)]
+        return [
+            Fit(member, recipe.run, own, *rows)
+            for member, own in zip(recipe.members(), files, strict=True)
+        ]
 
     return for_recipe
 
 
-NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+NEEDS_GPU = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])

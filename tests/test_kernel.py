@@ -18,26 +18,52 @@ from quora_kernel.workbench.kernel_files import build
 from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, SMALL, column, probabilities_in, record_in, run
 
-ODD_QUESTIONS = ["", "NA", "null", "???", "\U0001f600", "\u4e2d\u6587", 'a "b"\nc', "why " * 5000, "x" * 50_000]
+ODD_QUESTIONS = [
+    "",
+    "NA",
+    "null",
+    "???",
+    "\U0001f600",
+    "\u4e2d\u6587",
+    'a "b"\nc',
+    "why " * 5000,
+    "x" * 50_000,
+]
 
 
 def test_the_script_and_the_package_predict_alike_in_kaggles_layout(own_demo, demo, tmp_path):
     shutil.make_archive(own_demo / "embeddings", "zip", own_demo / "embeddings")
     shutil.rmtree(own_demo / "embeddings")
     with (own_demo / "train.csv").open("a", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows((f"odd{number}", text, 0) for number, text in enumerate(ODD_QUESTIONS))
+        csv.writer(file).writerows(
+            (f"odd{number}", text, 0) for number, text in enumerate(ODD_QUESTIONS)
+        )
     mounted = tmp_path / "kaggle/input/competitions/quora-insincere-questions-classification"
     shutil.move(own_demo, mounted)
-    recipe, working = load_recipe(settings=SMALL | {"models": 3, "cores": 2}), tmp_path / "kaggle/working"
+    recipe, working = (
+        load_recipe(settings=SMALL | {"models": 3, "cores": 2}),
+        tmp_path / "kaggle/working",
+    )
 
     done = run(build(recipe, tmp_path / "dist"), None, cwd=working)
     assert (done.returncode, done.stderr) == (0, "")
-    assert sorted(path.name for path in working.iterdir()) == ["probabilities.csv", "run.json", "submission.csv"]
+    assert sorted(path.name for path in working.iterdir()) == [
+        "probabilities.csv",
+        "run.json",
+        "submission.csv",
+    ]
     assert column(working / "submission.csv", "qid") == column(demo / "test.csv", "qid")
-    assert column(working / "submission.csv", "prediction") == [str(int(p > 0.36)) for p in probabilities_in(working)]
+    assert column(working / "submission.csv", "prediction") == [
+        str(int(p > 0.36)) for p in probabilities_in(working)
+    ]
     assert score(working / "submission.csv", demo / "solution.csv")["f1"] > 0.8
     record = record_in(working)
-    assert (record["models_finished"], record["threshold"], record["device"], record["gave_up"]) == (3, 0.36, "cpu", [])
+    assert (
+        record["models_finished"],
+        record["threshold"],
+        record["device"],
+        record["gave_up"],
+    ) == (3, 0.36, "cpu", [])
     assert {"train", "predict"} < record["stage_seconds"].keys()
 
     run_recipe(recipe.changed({"input": str(mounted), "output": str(tmp_path / "package")}))
@@ -47,16 +73,30 @@ def test_the_script_and_the_package_predict_alike_in_kaggles_layout(own_demo, de
 def test_a_pasted_cell_ignores_the_names_and_the_arguments_of_its_notebook(demo, tmp_path):
     source = build(load_recipe(settings=QUICK | {"input": str(demo)}), tmp_path).read_text()
     earlier = "%pylab inline\nfrom numpy import *\nid, max, list, time = 3, 70, [], 0\n__file__ = 'Untitled.py'"
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in (earlier, source)])
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell(cell) for cell in (earlier, source)]
+    )
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert score(tmp_path / "submission.csv", demo / "solution.csv")["f1"] > 0.8
     assert "training:" in "".join(output.get("text", "") for output in notebook.cells[1].outputs)
 
 
-def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cached_text(demo, tmp_path):
-    settings = QUICK | {"engine": "ragged", "holdout": 0.2, "input": str(demo), "cache": str(tmp_path / "cache")}
-    notebook = nbformat.read(build(load_recipe(settings=settings), tmp_path).with_suffix(".ipynb"), 4)
-    network, last = next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source), notebook.cells[-1]
+def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cached_text(
+    demo, tmp_path
+):
+    settings = QUICK | {
+        "engine": "ragged",
+        "holdout": 0.2,
+        "input": str(demo),
+        "cache": str(tmp_path / "cache"),
+    }
+    notebook = nbformat.read(
+        build(load_recipe(settings=settings), tmp_path).with_suffix(".ipynb"), 4
+    )
+    network, last = (
+        next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source),
+        notebook.cells[-1],
+    )
     again = [
         network.replace("return logits[:, 0]", "return logits[:, 0] - 0.5"),
         last.source,
@@ -66,7 +106,9 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cache
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
 
     first, second = record_in(tmp_path / "earlier-runs/1"), record_in(tmp_path)
-    assert not np.allclose(probabilities_in(tmp_path / "earlier-runs/1"), probabilities_in(tmp_path), atol=0.01)
+    assert not np.allclose(
+        probabilities_in(tmp_path / "earlier-runs/1"), probabilities_in(tmp_path), atol=0.01
+    )
     assert ["vectors" in one["stage_seconds"] for one in (first, second)] == [True, False]
     assert second["stage_seconds"]["start"] < first["seconds"]  # its clock starts with its cell
     assert float(notebook.cells[-1].outputs[0].text) == second["seconds"]
@@ -76,9 +118,12 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cache
 def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):
     qids = ["00001234567890123e45", "007", "=1+1", "a,b", "1.0", "NA", "7", "8", "9"]
     with (own_demo / "test.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("qid", "question_text"), *zip(qids, ODD_QUESTIONS, strict=True)])
+        csv.writer(file).writerows(
+            [("qid", "question_text"), *zip(qids, ODD_QUESTIONS, strict=True)]
+        )
     recipe = load_recipe(
-        "lstm-conv+pme-ema", settings=QUICK | {"models": 2, "holdout": 0.2, "epochs": 4, "threshold": "rank:0.85"}
+        "lstm-conv+pme-ema",
+        settings=QUICK | {"models": 2, "holdout": 0.2, "epochs": 4, "threshold": "rank:0.85"},
     )
     done = run(build(recipe, tmp_path), own_demo, cwd=tmp_path / "out")
     assert "held out: F1" in done.stdout
@@ -90,37 +135,60 @@ def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):
 
 def test_a_test_set_of_one_row_on_the_stacked_engine(own_demo, device, tmp_path):
     (own_demo / "test.csv").write_text("qid,question_text\n1,Why are cats so dreadful?\n")
-    script = build(load_recipe(settings=QUICK | {"engine": "stacked", "models": 2, "device": device}), tmp_path)
+    script = build(
+        load_recipe(settings=QUICK | {"engine": "stacked", "models": 2, "device": device}), tmp_path
+    )
     # Which engine is the faster depends on the machine, so the probe is left to judge only the gradients.
-    script.write_text(script.read_text().replace("if stacked_seconds >= padded_seconds:", "if False:"))
+    script.write_text(
+        script.read_text().replace("if stacked_seconds >= padded_seconds:", "if False:")
+    )
     run(script, own_demo, cwd=tmp_path / "out")
     record = record_in(tmp_path / "out")
     assert (tmp_path / "out/submission.csv").read_text() == "qid,prediction\n1,1\n"
-    assert (record["models_finished"], record["device"], record["hardware"][-14:]) == (2, device, "stacked engine")
+    assert (record["models_finished"], record["device"], record["hardware"][-14:]) == (
+        2,
+        device,
+        "stacked engine",
+    )
 
 
 def test_best_trains_each_of_its_parts(demo, in_process, tmp_path):
-    recipe = load_recipe("best", settings=SMALL | {"input": str(demo), "output": str(tmp_path), "epochs": 4})
+    recipe = load_recipe(
+        "best", settings=SMALL | {"input": str(demo), "output": str(tmp_path), "epochs": 4}
+    )
     record = run_recipe(recipe.changed({"models": len(recipe.methods)}))
     assert list(record["rows_per_second"]) == [method.name for method in recipe.methods]
     assert score(tmp_path / "submission.csv", demo / "solution.csv")["f1"] > 0.85
 
 
-def test_folds_give_every_row_a_prediction_and_a_tuned_threshold(demo, in_process, tmp_path, capsys):
-    settings = {"input": str(demo), "output": str(tmp_path), "folds": 3, "models": 3, "threshold": "tuned"}
+def test_folds_give_every_row_a_prediction_and_a_tuned_threshold(
+    demo, in_process, tmp_path, capsys
+):
+    settings = {
+        "input": str(demo),
+        "output": str(tmp_path),
+        "folds": 3,
+        "models": 3,
+        "threshold": "tuned",
+    }
     record = run_recipe(load_recipe(settings=QUICK | settings))
     oof = pd.read_csv(tmp_path / "oof.csv", dtype={"qid": str})
     assert list(oof) == ["row", "qid", "fold", "target", "probability"]
     assert (oof.qid.tolist(), set(oof.fold)) == (column(demo / "train.csv", "qid"), {1, 2, 3})
-    assert record["out_of_fold"]["f1"] == pytest.approx(f1_score(oof.target, oof.probability > record["threshold"]))
+    assert record["out_of_fold"]["f1"] == pytest.approx(
+        f1_score(oof.target, oof.probability > record["threshold"])
+    )
     assert record["out_of_fold"]["f1"] > 0.8
     assert re.search(
-        r"epoch 2 of 2, loss \S+; on fold 3, loss \S+ and best F1 \S+; \S+ s left", capsys.readouterr().out
+        r"epoch 2 of 2, loss \S+; on fold 3, loss \S+ and best F1 \S+; \S+ s left",
+        capsys.readouterr().out,
     )
 
     record = run_recipe(load_recipe(settings=QUICK | settings | {"models": 2}))
     assert set(column(tmp_path / "oof.csv", "fold")) == {"1", "2"}
-    assert record["gave_up"] == ["oof.csv lacks the rows of folds [3], which no counted model left out"]
+    assert record["gave_up"] == [
+        "oof.csv lacks the rows of folds [3], which no counted model left out"
+    ]
 
 
 def test_a_rehearsal_projects_and_submits_nothing(kernel, demo, tmp_path):
@@ -132,9 +200,23 @@ def test_a_rehearsal_projects_and_submits_nothing(kernel, demo, tmp_path):
 
 def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path, capsys):
     edited = tmp_path / "edited.py"
-    edited.write_text(kernel.read_text().replace('"budget_seconds": 7200.0', '"budget_seconds": 5 * 60'))
+    edited.write_text(
+        kernel.read_text().replace('"budget_seconds": 7200.0', '"budget_seconds": 5 * 60')
+    )
     with pytest.raises(SystemExit) as exit_:
-        main(["dry-run", "--kernel", str(edited), "--input", str(demo), "--rows", "800", "--train-rows", "900000000"])
+        main(
+            [
+                "dry-run",
+                "--kernel",
+                str(edited),
+                "--input",
+                str(demo),
+                "--rows",
+                "800",
+                "--train-rows",
+                "900000000",
+            ]
+        )
     assert exit_.value.code == 1
     output = capsys.readouterr().out
     for part in (
@@ -147,7 +229,9 @@ def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path,
 
 
 def test_a_dry_run_hides_the_package(kernel, demo, tmp_path, capfd):
-    (tmp_path / "leaky.py").write_text(kernel.read_text().replace("import csv\n", "import quora_kernel\n"))
+    (tmp_path / "leaky.py").write_text(
+        kernel.read_text().replace("import csv\n", "import quora_kernel\n")
+    )
     with pytest.raises(SystemExit, match="the kernel failed"):
         main(["dry-run", "--kernel", str(tmp_path / "leaky.py"), "--input", str(demo)])
     assert "Kaggle does not have quora_kernel" in capfd.readouterr().err

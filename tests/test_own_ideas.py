@@ -18,7 +18,15 @@ from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.devices import cpu_has
 from quora_kernel.settings import Method, Recipe
 from quora_kernel.training.fit import load_models, train_epoch
-from quora_kernel.workbench.api import KernelError, build, check_recipe, cross_validate, load_recipe, run_recipe, score
+from quora_kernel.workbench.api import (
+    KernelError,
+    build,
+    check_recipe,
+    cross_validate,
+    load_recipe,
+    run_recipe,
+    score,
+)
 from quora_kernel.workbench.cli import main
 from tests.support import QUICK, ROOT, SMALL, probabilities_in, record_in, run
 
@@ -27,18 +35,41 @@ WORDS = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_goes_through_cv_into_a_script_that_learns(example, demo, in_process, tmp_path, monkeypatch):
+def test_an_example_goes_through_cv_into_a_script_that_learns(
+    example, demo, in_process, tmp_path, monkeypatch
+):
     (tmp_path / "mine").mkdir()
     shutil.copy(example, tmp_path / "mine/idea.py")
     monkeypatch.chdir(tmp_path / "mine")
     check_recipe(load_recipe("idea.py"), embedding_width=20)
-    main(["cv", "--recipe", "idea.py", "--input", str(demo), "--output", "runs/cv", "--folds", "2", "--set", *WORDS])
+    main(
+        [
+            "cv",
+            "--recipe",
+            "idea.py",
+            "--input",
+            str(demo),
+            "--output",
+            "runs/cv",
+            "--folds",
+            "2",
+            "--set",
+            *WORDS,
+        ]
+    )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine").rename(tmp_path / "moved")
     main(["build", "--config", "moved/runs/cv/tuned.toml"])
     source = (tmp_path / "dist/kernel.py").read_text()
     assert source[: source.index("= idea.py =")].count("\n") < 220
-    done = run(tmp_path / "dist/kernel.py", demo, "cores=1", "engine=padded", "epochs=4", cwd=tmp_path / "out")
+    done = run(
+        tmp_path / "dist/kernel.py",
+        demo,
+        "cores=1",
+        "engine=padded",
+        "epochs=4",
+        cwd=tmp_path / "out",
+    )
     assert (done.returncode, done.stderr, "WARNING" in done.stdout) == (0, "", False)
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.8
 
@@ -102,11 +133,24 @@ def idea(tmp_path):
     return tmp_path / "idea.py"
 
 
-def test_a_file_that_was_not_written_for_a_bundler_predicts_the_same_in_a_kernel(idea, demo, tmp_path):
-    recipe = load_recipe(f"{idea}+tfidf", settings=QUICK | {"models": 6, "input": str(demo), "output": str(tmp_path)})
-    assert [member.method.name for member in recipe.members()] == ["first", "second", "svm", "tfidf", "first", "second"]
+def test_a_file_that_was_not_written_for_a_bundler_predicts_the_same_in_a_kernel(
+    idea, demo, tmp_path
+):
+    recipe = load_recipe(
+        f"{idea}+tfidf", settings=QUICK | {"models": 6, "input": str(demo), "output": str(tmp_path)}
+    )
+    assert [member.method.name for member in recipe.members()] == [
+        "first",
+        "second",
+        "svm",
+        "tfidf",
+        "first",
+        "second",
+    ]
     run_recipe(recipe)
-    done = run(build(recipe, tmp_path / "dist"), demo, f"output={tmp_path / 'out'}", cwd=tmp_path / "out")
+    done = run(
+        build(recipe, tmp_path / "dist"), demo, f"output={tmp_path / 'out'}", cwd=tmp_path / "out"
+    )
     assert (done.stderr, record_in(tmp_path / "out")["gave_up"]) == ("", [])
     assert np.array_equal(probabilities_in(tmp_path), probabilities_in(tmp_path / "out"))
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.85
@@ -115,12 +159,17 @@ def test_a_file_that_was_not_written_for_a_bundler_predicts_the_same_in_a_kernel
 def test_saved_fits_follow_the_users_code_and_only_that(idea, demo, in_process, tmp_path, capsys):
     def fits_made():
         cross_validate(
-            load_recipe(f"{idea}+stats-gru", settings=QUICK | {"models": 4, "epochs": 1}), demo, tmp_path / "cv", 2
+            load_recipe(f"{idea}+stats-gru", settings=QUICK | {"models": 4, "epochs": 1}),
+            demo,
+            tmp_path / "cv",
+            2,
         )
         return int(capsys.readouterr().out.split(" fits to make")[0].split()[-1])
 
     assert [fits_made(), fits_made()] == [8, 0]
-    (helpers := tmp_path / "helpers.py").write_text(helpers.read_text("utf-8").replace("lower", "upper"), "utf-8")
+    (helpers := tmp_path / "helpers.py").write_text(
+        helpers.read_text("utf-8").replace("lower", "upper"), "utf-8"
+    )
     assert fits_made() == 2
     idea.write_text(IDEA.replace("p = dropout", "p = dropout / 2"))
     assert fits_made() == 4
@@ -136,7 +185,9 @@ def test_each_method_has_its_own_cleaning_and_features(fits_of):
         clean=lambda text: text[:3],
         features=lambda text: (len(text), 1),
     )
-    first, second = (model.dataset for model in load_models(fits_of(Recipe("two", [plain, own]))[:2], "cpu"))
+    first, second = (
+        model.dataset for model in load_models(fits_of(Recipe("two", [plain, own]))[:2], "cpu")
+    )
     assert (first.lengths.min() > 4, second.lengths.max() <= 2) == (True, True)
     features = second.statistics(torch.arange(1200))
     assert (features.mean(0).tolist(), features.std(0).tolist()) == (
@@ -150,7 +201,10 @@ def test_each_method_has_its_own_cleaning_and_features(fits_of):
     [
         ({"clean": str.split}, r"clean failed: it must return text, but gave \["),
         ({"clean": lambda text: ""}, "clean leaves nothing"),
-        ({"features": lambda text: [1] * len(text)}, r"features failed: it must return \d+ finite numbers"),
+        (
+            {"features": lambda text: [1] * len(text)},
+            r"features failed: it must return \d+ finite numbers",
+        ),
         ({"features": lambda text: np.nan}, "but gave nan for '"),
     ],
 )
@@ -162,7 +216,10 @@ def test_a_hook_that_returns_the_wrong_thing_is_named(hooks, message, fits_of):
 class Mistaken(nn.Module):
     def __init__(self, embedding_width, statistics_width, hidden, finish):
         super().__init__()
-        self.recurrent, self.plain = Recurrent(GRU_CELL, embedding_width, 4), nn.GRU(8, 1, batch_first=True)
+        self.recurrent, self.plain = (
+            Recurrent(GRU_CELL, embedding_width, 4),
+            nn.GRU(8, 1, batch_first=True),
+        )
         self.finish = finish
 
     def forward(self, batch):
@@ -172,14 +229,26 @@ class Mistaken(nn.Module):
 @pytest.mark.parametrize(
     ("finish", "message"),
     [
-        (lambda self, batch, states: batch.pool(self.plain(states)[0]).max[:, 0], "depends on the other questions"),
-        (lambda self, batch, states: batch.padded(states)[0].softmax(0).sum((1, 2)), "depends on the other questions"),
+        (
+            lambda self, batch, states: batch.pool(self.plain(states)[0]).max[:, 0],
+            "depends on the other questions",
+        ),
+        (
+            lambda self, batch, states: batch.padded(states)[0].softmax(0).sum((1, 2)),
+            "depends on the other questions",
+        ),
         (
             lambda self, batch, states: batch.pool(states).max[:, :1],
             r"a logit for each row, \(8,\), and not .*\(8, 1\)",
         ),
-        (lambda self, batch, states: states.mean() * 0 + batch.ids().cumsum(0)[:, 0], "depends on the other questions"),
-        (lambda self, batch, states: nn.functional.dropout(batch.pool(states).max).sum(1), "predicts at random"),
+        (
+            lambda self, batch, states: states.mean() * 0 + batch.ids().cumsum(0)[:, 0],
+            "depends on the other questions",
+        ),
+        (
+            lambda self, batch, states: nn.functional.dropout(batch.pool(states).max).sum(1),
+            "predicts at random",
+        ),
     ],
 )
 def test_a_network_that_would_be_silently_wrong_is_refused(finish, message):
@@ -190,7 +259,13 @@ def test_a_network_that_would_be_silently_wrong_is_refused(finish, message):
 def test_a_network_that_sees_the_padding_gets_a_warning_and_a_loss_must_be_one_number():
     with pytest.warns(UserWarning, match="how far it is padded"):
         check_recipe(
-            Method("mean", partial(Mistaken, finish=lambda _, batch, states: batch.padded(states)[0].mean((1, 2)))), 12
+            Method(
+                "mean",
+                partial(
+                    Mistaken, finish=lambda _, batch, states: batch.padded(states)[0].mean((1, 2))
+                ),
+            ),
+            12,
         )
     with pytest.raises(KernelError, match="the loss must be one finite number"):
         check_recipe(Method("each", StatsGru, loss=nn.BCEWithLogitsLoss(reduction="none")), 12)
@@ -199,9 +274,11 @@ def test_a_network_that_sees_the_padding_gets_a_warning_and_a_loss_must_be_one_n
 @pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
 @pytest.mark.parametrize("name", ["attentive", "convolutional"])
 def test_plain_pytorch_trains_on_every_engine(name, engine, fits_of):
-    fit = fits_of(load_recipe(ROOT / f"examples/{name}.py", settings=SMALL | {"engine": engine, "fasttext_width": 0}))[
-        0
-    ]
+    fit = fits_of(
+        load_recipe(
+            ROOT / f"examples/{name}.py", settings=SMALL | {"engine": engine, "fasttext_width": 0}
+        )
+    )[0]
     for _ in range(2):
         fit.add(*train_epoch([fit], "cpu"))
     assert fit.epochs[1].loss < 0.8 * fit.epochs[0].loss
@@ -212,7 +289,9 @@ def test_torchs_own_layers_take_states_and_vectors_in_16_bits():
     class SideBySide(nn.Module):
         def __init__(self, embedding_width, statistics_width, hidden):
             super().__init__()
-            self.rnns = nn.ModuleList(Recurrent(GRU_CELL, 6, size, nn.Linear(embedding_width, 6)) for size in (3, 5))
+            self.rnns = nn.ModuleList(
+                Recurrent(GRU_CELL, 6, size, nn.Linear(embedding_width, 6)) for size in (3, 5)
+            )
             self.head = nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 1))
 
         def forward(self, batch):
@@ -227,7 +306,9 @@ def test_torchs_own_layers_take_states_and_vectors_in_16_bits():
 
 def test_an_error_in_a_file_shows_its_line(tmp_path):
     (tmp_path / "idea.py").write_text("import re\n\nPATTERN = re.compile('(')\n")
-    with pytest.raises(KernelError, match=r"idea.py:3: .*unterminated subpattern.*\n    PATTERN = "):
+    with pytest.raises(
+        KernelError, match=r"idea.py:3: .*unterminated subpattern.*\n    PATTERN = "
+    ):
         load_recipe(tmp_path / "idea.py")
     (tmp_path / "idea.py").write_text("recipe = 1\n")
     with pytest.raises(KernelError, match="must define RECIPE"):
@@ -252,6 +333,10 @@ def test_a_network_from_a_notebook_validates_and_its_error_shows_its_line_once(d
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(textwrap.dedent(cell))])
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     printed = "".join(output.get("text", "") for output in notebook.cells[0].outputs)
-    assert ("\nF1 0.9" in printed, printed.count("# the culprit"), printed.count("ZeroDivisionError")) == (True, 1, 4)
+    assert (
+        "\nF1 0.9" in printed,
+        printed.count("# the culprit"),
+        printed.count("ZeroDivisionError"),
+    ) == (True, 1, 4)
     with pytest.raises(KernelError, match="no file defined"):
         load_recipe(config=tmp_path / "cv/tuned.toml")

@@ -26,7 +26,9 @@ def sabotaged(kernel, folder, code):
     anchor = "    return train_epoch(fits, device, **options)\n"
     source = kernel.read_text()
     assert source.count(anchor) == 1
-    (folder / "kernel.py").write_text(source.replace(anchor, "".join(f"    {line}\n" for line in code) + anchor))
+    (folder / "kernel.py").write_text(
+        source.replace(anchor, "".join(f"    {line}\n" for line in code) + anchor)
+    )
     return folder / "kernel.py"
 
 
@@ -40,11 +42,16 @@ def test_a_tight_budget_stops_training_and_leaves_a_submission(kernel, demo, tmp
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.8
 
 
-def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_aside(kernel, demo, tmp_path):
+def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_aside(
+    kernel, demo, tmp_path
+):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/submission.csv").write_text("old")
     done = run(kernel, demo, "budget_seconds=0.1", cwd=tmp_path / "out")
-    assert (done.returncode, done.stderr) == (1, "error: budget_seconds = 0.1 does not even cover preparation\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "error: budget_seconds = 0.1 does not even cover preparation\n",
+    )
     assert not (tmp_path / "out/submission.csv").exists()
     assert (tmp_path / "out/earlier-runs/1/submission.csv").read_text() == "old"
 
@@ -72,7 +79,8 @@ def test_a_worker_that_hangs_is_cut_off_and_the_last_line_says_so(kernel, demo, 
     # The budget runs out once there is something to submit, however slow the machine.
     script.write_text(
         script.read_text().replace(
-            "            decision = {} if", "            clock.cutoff = 0\n            decision = {} if"
+            "            decision = {} if",
+            "            clock.cutoff = 0\n            decision = {} if",
         )
     )
     done = run(script, demo, cwd=tmp_path / "out")
@@ -83,7 +91,8 @@ def test_a_worker_that_hangs_is_cut_off_and_the_last_line_says_so(kernel, demo, 
 
 
 @pytest.mark.parametrize(
-    ("engine", "devices", "plainer"), [("stacked", ["cpu"], "padded engine"), ("auto", ["cuda:0"], "CPU")]
+    ("engine", "devices", "plainer"),
+    [("stacked", ["cpu"], "padded engine"), ("auto", ["cuda:0"], "CPU")],
 )
 def test_an_engine_or_a_gpu_that_fails_every_model_gives_way(
     engine, devices, plainer, demo, in_process, tmp_path, monkeypatch
@@ -95,9 +104,15 @@ def test_an_engine_or_a_gpu_that_fails_every_model_gives_way(
     monkeypatch.setattr(
         torch.Tensor,
         "to",
-        lambda self, *to, real=torch.Tensor.to, **how: 1 / 0 if to == ("cuda:0",) else real(self, *to, **how),
+        lambda self, *to, real=torch.Tensor.to, **how: (
+            1 / 0 if to == ("cuda:0",) else real(self, *to, **how)
+        ),
     )
-    record = run_recipe(load_recipe(settings=QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}))
+    record = run_recipe(
+        load_recipe(
+            settings=QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}
+        )
+    )
     assert record["gave_up"][1] == f"WARNING: no model could be trained; trying the {plainer}"
     assert (record["models_finished"], record["device"]) == (1, "cpu")
 
@@ -111,7 +126,9 @@ def test_a_second_run_into_a_folder_is_refused_and_touches_nothing(demo, tmp_pat
 
 def test_a_full_disk_is_named(tmp_path):
     with (
-        pytest.raises(KernelError, match=r"can't write .*x.npy, on a disk with .* MB free: 30 requested"),
+        pytest.raises(
+            KernelError, match=r"can't write .*x.npy, on a disk with .* MB free: 30 requested"
+        ),
         replacing(tmp_path / "x.npy"),
     ):
         raise OSError("30 requested and 5 written")
@@ -127,14 +144,26 @@ def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_pa
     fault = f"if fits[0].epochs_done: {DIVERGE}"
     done = run(sabotaged(kernel, tmp_path, [fault]), demo, cwd=tmp_path / "out")
     assert done.returncode == 1
-    assert done.stderr == "error: no model was trained, so there is no submission: model 1 left out: diverged\n"
+    assert (
+        done.stderr
+        == "error: no model was trained, so there is no submission: model 1 left out: diverged\n"
+    )
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["run.json"]
 
 
 @pytest.mark.parametrize("how", ["kill", "ctrl-c"])
 def test_an_interrupted_run_leaves_a_whole_file_and_no_worker(how, kernel, demo, tmp_path):
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
-    process = start(kernel, demo, "epochs=100000", cwd=tmp_path / "out", start_new_session=True, preexec_fn=heed_ctrl_c)
+    heed_ctrl_c = partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # a shell's background jobs ignore it
+    process = start(
+        kernel,
+        demo,
+        "epochs=100000",
+        cwd=tmp_path / "out",
+        start_new_session=True,
+        preexec_fn=heed_ctrl_c,
+    )
     try:
         wait_until((tmp_path / "out/submission.csv").exists)
         children = psutil.Process(process.pid).children(recursive=True)
@@ -144,7 +173,9 @@ def test_an_interrupted_run_leaves_a_whole_file_and_no_worker(how, kernel, demo,
     assert done.returncode == (130 if how == "ctrl-c" else -signal.SIGKILL)
     assert "Traceback" not in done.stderr
     assert children
-    wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 10)
+    wait_until(
+        lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 10
+    )
     assert not list((tmp_path / "blocker-Jos\xe9").glob("quora-kernel-*"))
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.5
 
@@ -153,7 +184,9 @@ def test_a_failed_write_leaves_the_last_whole_file(tmp_path):
     write_csv(tmp_path / "table.csv", {"a": [1], "b": [2]})
     with pytest.raises(ValueError, match="shorter"):
         write_csv(tmp_path / "table.csv", {"a": [3, 4], "b": [5]})
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"table.csv": "a,b\n1,2\n"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "table.csv": "a,b\n1,2\n"
+    }
 
 
 def test_bad_input_gets_one_line_and_no_traceback(kernel, own_demo, tmp_path):
@@ -185,4 +218,7 @@ def test_every_gpu_is_used_but_one_that_fails_its_first_operation(monkeypatch, c
     monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
     devices = usable_devices(settings := load_recipe().run, Clock())
     assert list(places_for("abcd", devices, settings, 6).values()) == ["cuda:0", "cuda:2"]
-    assert "THE GPU cuda:1 IS UNUSABLE, SO THIS RUN GOES WITHOUT IT: no kernel image" in capsys.readouterr().out
+    assert (
+        "THE GPU cuda:1 IS UNUSABLE, SO THIS RUN GOES WITHOUT IT: no kernel image"
+        in capsys.readouterr().out
+    )

@@ -11,7 +11,14 @@ from tests.support import ROOT
 
 
 def test_values_are_toml_and_a_bare_word_is_text():
-    words = ["models=3", "flags=false", "device=cpu", "threshold=rank:0.9", 'files=["glove"]', "cache=a=b"]
+    words = [
+        "models=3",
+        "flags=false",
+        "device=cpu",
+        "threshold=rank:0.9",
+        'files=["glove"]',
+        "cache=a=b",
+    ]
     expected = {
         "models": 3,
         "flags": False,
@@ -29,7 +36,10 @@ def test_set_beats_the_file_which_beats_the_recipe(tmp_path):
         b'\xef\xbb\xbfrecipe = "stats-gru+pme-ema"\r\nhidden = 9\r\n[pme-ema]\r\nepochs = 2\r\nhidden = 7\r\n'
     )
     recipe = load_recipe(config=config, settings={"epochs": 3})
-    assert [(one.epochs, one.hidden, one.batch_size) for one in recipe.methods] == [(3, 9, 320), (3, 7, 512)]
+    assert [(one.epochs, one.hidden, one.batch_size) for one in recipe.methods] == [
+        (3, 9, 320),
+        (3, 7, 512),
+    ]
     with pytest.raises(KernelError, match=r"is for the recipe stats-gru\+pme-ema, not lstm-conv"):
         load_recipe("lstm-conv", config)
 
@@ -53,7 +63,9 @@ def test_set_beats_the_file_which_beats_the_recipe(tmp_path):
         ("models", "KEY=VALUE"),
         ("dropout=0.2", "there is no setting 'dropout'$"),
         ("hidden=100000", "at most 4096"),
-        pytest.param("epochs=" + "9" * 400, "epochs must be at least 1 and at most", id="400-digits"),
+        pytest.param(
+            "epochs=" + "9" * 400, "epochs must be at least 1 and at most", id="400-digits"
+        ),
         pytest.param("decay=" + "9" * 400, "decay must be at least", id="400-digit-float"),
         pytest.param("seed=" + "9" * 5000, "seed must be a whole number", id="5000-digits"),
         ("threshold=tuned", "needs rows to tune on"),

@@ -52,7 +52,11 @@ def blocks_of(member: Member) -> list[Block]:
     from_files = partial(FileBlock, steps=method.look_up, unknown=method.unknown)
     blocks: list[Block] = [from_files((file,), (1.0,)) for file in files]
     if method.file_weights:
-        blocks = [from_files(files, tuple(method.file_weights[method.files.index(file)] for file in files))]
+        blocks = [
+            from_files(
+                files, tuple(method.file_weights[method.files.index(file)] for file in files)
+            )
+        ]
     if method.fasttext_width:
         blocks.append(FastTextBlock(method.fasttext_width, method.fasttext_epochs))
     if method.flags:
@@ -63,7 +67,9 @@ def blocks_of(member: Member) -> list[Block]:
 def embedding_width(member: Member, folder: Path) -> int:
     """From the files' first lines, so that a missing or unusable one shows at once."""
     widths = {file: read_width(folder, file) for file in member.method.files}
-    files = sum(widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock))
+    files = sum(
+        widths[block.files[0]] for block in blocks_of(member) if isinstance(block, FileBlock)
+    )
     width = files + member.method.fasttext_width + 4 * member.method.flags
     return min(width, member.method.pca_width or width)
 
@@ -71,8 +77,16 @@ def embedding_width(member: Member, folder: Path) -> int:
 class Lexicon:
     """The vector files' view of a corpus. It reads each file, and does each look-up, once."""
 
-    def __init__(self, corpus: Corpus, folder: Path, steps: set[str], tick: Callable[[], None]) -> None:
-        self.corpus, self.words, self.folder, self.steps, self.tick = corpus, corpus.words, folder, steps, tick
+    def __init__(
+        self, corpus: Corpus, folder: Path, steps: set[str], tick: Callable[[], None]
+    ) -> None:
+        self.corpus, self.words, self.folder, self.steps, self.tick = (
+            corpus,
+            corpus.words,
+            folder,
+            steps,
+            tick,
+        )
         self.loaded: dict[str, Vectors] = {}
         self.looked_up: dict[tuple[str, tuple[str, ...]], np.ndarray] = {}
 
@@ -82,7 +96,9 @@ class Lexicon:
 
     @cached_property
     def word_counts(self) -> np.ndarray:
-        return np.bincount(self.corpus.tokens, minlength=len(self.words)) * [word.isalnum() for word in self.words]
+        return np.bincount(self.corpus.tokens, minlength=len(self.words)) * [
+            word.isalnum() for word in self.words
+        ]
 
     def vectors(self, file: str) -> Vectors:
         if file not in self.loaded:
@@ -95,7 +111,9 @@ class Lexicon:
             coverage = self.word_counts[rows >= 0].sum() / max(self.word_counts.sum(), 1)
             if coverage < LEAST_COVERAGE:
                 path = vector_path(self.folder, file)
-                raise KernelError(f"{path}: {file} has vectors for only {coverage:.1%} of the questions' words")
+                raise KernelError(
+                    f"{path}: {file} has vectors for only {coverage:.1%} of the questions' words"
+                )
             self.looked_up[file, steps] = rows
         return self.looked_up[file, steps]
 
@@ -112,7 +130,9 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
     shares = torch.from_numpy(weights / np.maximum(weights.sum(0), 1e-30))[..., None]
 
     def mixed(words: np.ndarray) -> torch.Tensor:
-        return torch.stack([part[rows[file, words]] * shares[file, words] for file, part in enumerate(values)]).sum(0)
+        return torch.stack(
+            [part[rows[file, words]] * shares[file, words] for file, part in enumerate(values)]
+        ).sum(0)
 
     known = np.flatnonzero(found)
     table = torch.zeros(len(found), values[0].shape[1], dtype=torch.float16)
@@ -122,15 +142,25 @@ def file_block(block: FileBlock, lexicon: Lexicon) -> np.ndarray:
         sample = mixed(known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
         noise = np.random.default_rng(zlib.crc32(" ".join(block.files).encode()))
         shape = (len(found) - len(known) if block.unknown == "noise" else 1, sample.shape[1])
-        table.numpy()[~found] = sample.mean() + sample.std() * noise.standard_normal(shape, np.float32)
+        table.numpy()[~found] = sample.mean() + sample.std() * noise.standard_normal(
+            shape, np.float32
+        )
     table[0] = 0
     return table.numpy()
 
 
 def flag_block(block: FlagBlock, lexicon: Lexicon) -> np.ndarray:
     """(words, 4): all upper case, first letter upper, only the first letter upper, and no vector."""
-    words, missing = lexicon.words, np.all([lexicon.rows(file, block.steps) < 0 for file in block.files], axis=0)
-    case = [(word.isupper(), word[:1].isupper(), word[:1].isupper() and word[1:] == word[1:].lower()) for word in words]
-    flags = np.column_stack([case, np.resize(missing, len(words)) & bool(block.files)]).astype(np.float16)
+    words, missing = (
+        lexicon.words,
+        np.all([lexicon.rows(file, block.steps) < 0 for file in block.files], axis=0),
+    )
+    case = [
+        (word.isupper(), word[:1].isupper(), word[:1].isupper() and word[1:] == word[1:].lower())
+        for word in words
+    ]
+    flags = np.column_stack([case, np.resize(missing, len(words)) & bool(block.files)]).astype(
+        np.float16
+    )
     flags[0] = 0
     return flags

@@ -23,12 +23,22 @@ QUESTIONS_AT_ONCE = 2000
 def subwords_of(words: Sequence[str], buckets: int) -> tuple[np.ndarray, np.ndarray]:
     """The bucket of each run of 3 to 6 characters in "<word>", and the word that it is from."""
     points, bounds = code_points([f"<{word}>" for word in words])
-    owners, hashes, found = np.repeat(np.arange(len(words)), np.diff(bounds)), np.zeros(len(points), np.uint64), []
+    owners, hashes, found = (
+        np.repeat(np.arange(len(words)), np.diff(bounds)),
+        np.zeros(len(points), np.uint64),
+        [],
+    )
     for length in range(1, SUBWORD_LENGTHS.stop):
-        hashes = (hashes ^ np.roll(points, 1 - length).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        inside = (np.arange(len(points)) + length <= bounds[owners + 1]) & (length in SUBWORD_LENGTHS)
+        hashes = (hashes ^ np.roll(points, 1 - length).astype(np.uint64)) * np.uint64(
+            0x9E3779B97F4A7C15
+        )
+        inside = (np.arange(len(points)) + length <= bounds[owners + 1]) & (
+            length in SUBWORD_LENGTHS
+        )
         found.append(((hashes[inside] >> 32).astype(np.int64) % buckets, owners[inside]))
-    return np.concatenate([bucket for bucket, _ in found]), np.concatenate([owner for _, owner in found])
+    return np.concatenate([bucket for bucket, _ in found]), np.concatenate(
+        [owner for _, owner in found]
+    )
 
 
 @compiled
@@ -77,8 +87,14 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray,
     counts[counts < min(MIN_COUNT, counts.max())] = 0
     frequent, buckets = np.flatnonzero(counts), min(BUCKETS, 10 * len(counts))
     rows, owners = subwords_of(corpus.words, buckets)
-    rows, owners = np.r_[rows, buckets + frequent], np.r_[owners, frequent]  # a frequent word has a row of its own too
-    rows, sizes = rows[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=len(counts))
+    rows, owners = (
+        np.r_[rows, buckets + frequent],
+        np.r_[owners, frequent],
+    )  # a frequent word has a row of its own too
+    rows, sizes = (
+        rows[np.argsort(owners, kind="stable")],
+        np.bincount(owners, minlength=len(counts)),
+    )
     table = torch.from_numpy(rng.random((buckets + frequent[-1] + 1, width), np.float32))
     table = pad_to(table.sub_(0.5).mul_(2 / width), LANES)
     outputs = torch.zeros(frequent[-1] + 1, table.shape[1])
@@ -86,7 +102,9 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray,
     # In a small text, the usual rate would thin out the ordinary words as well as the commonest.
     rarity = max(SUBSAMPLING * counts.sum(), min(counts.sum() / 2, 1000)) / counts.clip(1)
     chance, starts = (np.sqrt(rarity) + rarity) * (counts > 0), offsets_of(sizes)
-    noise = np.repeat(np.arange(len(counts)), np.ceil(counts**0.75 * (5e5 / np.sum(counts**0.75))).astype(int))
+    noise = np.repeat(
+        np.arange(len(counts)), np.ceil(counts**0.75 * (5e5 / np.sum(counts**0.75))).astype(int)
+    )
 
     chunks = [*range(0, len(corpus.offsets) - 1, QUESTIONS_AT_ONCE)] * epochs
     for done, top in enumerate(chunks):
@@ -94,13 +112,26 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray,
         tokens = corpus.tokens[offsets[0] : offsets[-1]]
         kept = rng.random(len(tokens), np.float32) < chance[tokens]
         tokens, offsets = tokens[kept].astype(np.int64), offsets_of(kept)[offsets - offsets[0]]
-        offsets = np.union1d(offsets, np.arange(0, len(tokens), len(scratch[0])))  # a huge question goes in parts
-        reach, place, lengths = rng.integers(1, WINDOW + 1, len(tokens)), np.arange(len(tokens)), np.diff(offsets)
+        offsets = np.union1d(
+            offsets, np.arange(0, len(tokens), len(scratch[0]))
+        )  # a huge question goes in parts
+        reach, place, lengths = (
+            rng.integers(1, WINDOW + 1, len(tokens)),
+            np.arange(len(tokens)),
+            np.diff(offsets),
+        )
         low = np.maximum(place - reach, np.repeat(offsets[:-1], lengths))
-        high, before = np.minimum(place + reach + 1, np.repeat(offsets[1:], lengths)), offsets_of(sizes[tokens])
+        high, before = (
+            np.minimum(place + reach + 1, np.repeat(offsets[1:], lengths)),
+            offsets_of(sizes[tokens]),
+        )
         windows = np.stack([low, high, (before[high] - before[low] - sizes[tokens]).clip(1)])
-        targets = np.column_stack([tokens, noise[rng.integers(len(noise), size=(len(tokens), NEGATIVES))]])
+        targets = np.column_stack(
+            [tokens, noise[rng.integers(len(noise), size=(len(tokens), NEGATIVES))]]
+        )
         rate = np.array([FIRST_RATE * (1 - (done + 0.5) / len(chunks))], np.float32)
         cbow_steps(offsets, tokens, windows, targets, rate, starts, rows, table, outputs, *scratch)
-    vectors = torch.nn.functional.embedding_bag(torch.from_numpy(rows), table, torch.from_numpy(starts[:-1]))
+    vectors = torch.nn.functional.embedding_bag(
+        torch.from_numpy(rows), table, torch.from_numpy(starts[:-1])
+    )
     return vectors[:, :width].half().numpy(), table[:buckets, :width].half().numpy()

@@ -13,17 +13,25 @@ from quora_kernel.runtime.store import fingerprint
 from quora_kernel.runtime.workers import Worker, result_of
 from quora_kernel.settings import Method
 
-JOBS_PER_WORKER = 25  # enough for a smooth progress bar, and few enough that a large table travels cheaply
+JOBS_PER_WORKER = (
+    25  # enough for a smooth progress bar, and few enough that a large table travels cheaply
+)
 
 
 def in_workers(
-    title: str, job: Callable[[list[str]], Any], texts: list[str], workers: Sequence[Worker], clock: Clock
+    title: str,
+    job: Callable[[list[str]], Any],
+    texts: list[str],
+    workers: Sequence[Worker],
+    clock: Clock,
 ) -> list[Any]:
     """The job's result for each run of the texts."""
     size, results = max(1000, len(texts) // (JOBS_PER_WORKER * len(workers))), []
     with clock.stage(title), clock.progress(title, len(texts)) as show:
         parts = zip(range(0, len(texts), size), cycle(workers))
-        for future in [worker.submit(partial(job, texts[start : start + size])) for start, worker in parts]:
+        for future in [
+            worker.submit(partial(job, texts[start : start + size])) for start, worker in parts
+        ]:
             results.append(result_of(future, f"{title} failed: ", clock.check))
             show(min(size * len(results), len(texts)))
     return results
@@ -37,8 +45,14 @@ def clean_some(clean: Callable[[str], str], texts: list[str]) -> list[str]:
     return cleaned
 
 
-def cleaned_texts(clean: Callable[[str], str], texts: list[str], workers: Sequence[Worker], clock: Clock) -> list[str]:
-    cleaned = [text for part in in_workers("clean", partial(clean_some, clean), texts, workers, clock) for text in part]
+def cleaned_texts(
+    clean: Callable[[str], str], texts: list[str], workers: Sequence[Worker], clock: Clock
+) -> list[str]:
+    cleaned = [
+        text
+        for part in in_workers("clean", partial(clean_some, clean), texts, workers, clock)
+        for text in part
+    ]
     if not any(map(str.strip, cleaned)):
         raise KernelError("clean leaves nothing of any question")
     return cleaned
@@ -54,7 +68,9 @@ def measure_some(features: Callable[[str], Any], width: int, texts: list[str]) -
             table[row] = np.nan
     for row in np.flatnonzero(~np.isfinite(table).all(1))[:1]:
         found = f"{features(texts[row])!r:.80} for {texts[row][:80]!r}"
-        raise KernelError(f"it must return {width} finite numbers for every question, but gave {found}")
+        raise KernelError(
+            f"it must return {width} finite numbers for every question, but gave {found}"
+        )
     return table
 
 
@@ -70,8 +86,12 @@ def feature_table(
     features: Callable[[str], Any], texts: list[str], workers: Sequence[Worker], clock: Clock
 ) -> tuple[np.ndarray, np.ndarray]:
     """(questions, features), standardised; and their means and spreads. A constant column is left at 0."""
-    width = result_of(workers[0].submit(partial(count_features, features, texts[0])), "features failed: ")
-    table = np.concatenate(in_workers("features", partial(measure_some, features, width), texts, workers, clock))
+    width = result_of(
+        workers[0].submit(partial(count_features, features, texts[0])), "features failed: "
+    )
+    table = np.concatenate(
+        in_workers("features", partial(measure_some, features, width), texts, workers, clock)
+    )
     scaling = np.stack([table.mean(0), np.where(np.ptp(table, 0) > 0, table.std(0), 1)])
     return standardised(table, scaling), scaling
 

@@ -51,7 +51,9 @@ def edited(words: Sequence[str], edits: Sequence[tuple[int, str]]) -> tuple[pa.A
     for removed, inserted in edits:
         for place in range(lengths.max(initial=0) + 1):
             owners.append(np.flatnonzero(lengths >= place + removed))
-            results.append(pc.utf8_replace_slice(array.take(owners[-1]), place, place + removed, inserted))
+            results.append(
+                pc.utf8_replace_slice(array.take(owners[-1]), place, place + removed, inserted)
+            )
     owner = np.concatenate(owners)
     order = np.argsort(owner, kind="stable")
     return pa.concat_arrays(results).take(order), owner[order]
@@ -65,7 +67,9 @@ def one_edit_away(wrong: Sequence[str], known: Sequence[str]) -> list[int]:
     targets = pa.concat_arrays([pa.array(known, pa.string()), patterns])
     target_owner = np.concatenate([np.arange(len(known)), pattern_owner, [len(known)]])
     matches = np.full(len(wrong), len(known))
-    np.minimum.at(matches, edit_owner, target_owner[pc.index_in(edits, targets).fill_null(-1).to_numpy()])
+    np.minimum.at(
+        matches, edit_owner, target_owner[pc.index_in(edits, targets).fill_null(-1).to_numpy()]
+    )
     return [match if match < len(known) else -1 for match in matches.tolist()]
 
 
@@ -76,7 +80,9 @@ def correct_spelling(words: Sequence[str], rows: list[int], missing: list[int]) 
         if row >= 0 and len(word) <= LONGEST_CORRECTED + 1 and word.isalpha():
             row_of.setdefault(word.lower(), row)
     known, wrong = list(row_of), [index for index in missing if correctable(words[index])]
-    for index, match in zip(wrong, one_edit_away([words[index].lower() for index in wrong], known), strict=True):
+    for index, match in zip(
+        wrong, one_edit_away([words[index].lower() for index in wrong], known), strict=True
+    ):
         if match >= 0:
             rows[index] = row_of[known[match]]
 
@@ -95,5 +101,7 @@ def look_up(words: Sequence[str], row_of: Mapping[str, int], steps: Sequence[str
                 rows[index] = folded.get(words[index].lower(), -1)
         else:
             for index in missing:
-                rows[index] = next((row_of[form] for form in WORD_FORMS[step](words[index]) if form in row_of), -1)
+                rows[index] = next(
+                    (row_of[form] for form in WORD_FORMS[step](words[index]) if form in row_of), -1
+                )
     return np.array(rows, np.int32)

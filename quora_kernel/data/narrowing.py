@@ -22,14 +22,19 @@ def principal_axes(blocks: Sequence[np.ndarray], counts: np.ndarray, width: int)
 
     Each block is centred and scaled to one spread. A word counts by the root of its count, so that "the" doesn't rule.
     """
-    weights = torch.from_numpy(np.sqrt(counts[:PCA_WORDS]) / np.sqrt(counts[:PCA_WORDS]).sum()).float()
+    weights = torch.from_numpy(
+        np.sqrt(counts[:PCA_WORDS]) / np.sqrt(counts[:PCA_WORDS]).sum()
+    ).float()
     columns = torch.cat([torch.from_numpy(block[:PCA_WORDS]) for block in blocks], 1).float()
     mean = weights @ columns
     columns.sub_(mean).mul_(weights.sqrt()[:, None])
     covariance = multiply(columns.T, columns).double()
     variances = covariance.diagonal().split([block.shape[1] for block in blocks])
     scales = torch.cat([own.mean().clamp(min=1e-12).rsqrt().expand(len(own)) for own in variances])
-    kept, axes = (part[..., -width:].flip(-1) for part in torch.linalg.eigh(scales[:, None] * covariance * scales))
+    kept, axes = (
+        part[..., -width:].flip(-1)
+        for part in torch.linalg.eigh(scales[:, None] * covariance * scales)
+    )
     weight = (scales[:, None] * axes * SPREAD / kept.mean().clamp(min=1e-12).sqrt()).float()
     return torch.cat([weight, -(mean @ weight)[None]]).numpy()
 
@@ -53,5 +58,7 @@ def store_narrowed(store: Store, members: Sequence[Member], clock: Clock) -> Non
             with clock.stage("pca"), torch_threads(1):
                 blocks = [store[block] for block in blocks_of(member)]
                 counts = np.bincount(store["tokens", 0], minlength=len(blocks[0]))
-                store[narrowed_key(member, "axes")] = axes = principal_axes(blocks, counts, member.method.pca_width)
+                store[narrowed_key(member, "axes")] = axes = principal_axes(
+                    blocks, counts, member.method.pca_width
+                )
                 store[key] = narrowed(blocks, axes)

@@ -34,17 +34,23 @@ from quora_kernel.runtime.workers import Worker, result_of
 from quora_kernel.settings import VECTOR_FILES, Member, Method
 from quora_kernel.training.classifiers import TEXT_ARRAYS, packed_texts
 
-Files = dict[str, Path]  # where each of one model's arrays is, by the name that `Dataset` knows it under
+Files = dict[
+    str, Path
+]  # where each of one model's arrays is, by the name that `Dataset` knows it under
 
 
 def stored_corpus(store: Store) -> Corpus:
-    return Corpus(store["words"].tobytes().decode().split(" "), store["tokens", 0], store["offsets", 0])
+    return Corpus(
+        store["words"].tobytes().decode().split(" "), store["tokens", 0], store["offsets", 0]
+    )
 
 
 def store_fasttext(store: Store, blocks: Sequence[FastTextBlock]) -> float:
     began = time.process_time()
     for block in blocks:
-        store[block], store["subwords", block] = train_fasttext(stored_corpus(store), block.width, block.epochs)
+        store[block], store["subwords", block] = train_fasttext(
+            stored_corpus(store), block.width, block.epochs
+        )
     return time.process_time() - began
 
 
@@ -61,7 +67,11 @@ class Preparation:
         """Methods that clean alike share their tokens and vectors."""
         files: dict[int, Files] = {}
         for clean in {id(member.method.clean): member.method.clean for member in members}.values():
-            alike = {place: member for place, member in enumerate(members) if member.method.clean is clean}
+            alike = {
+                place: member
+                for place, member in enumerate(members)
+                if member.method.clean is clean
+            }
             store = self.store_for(clean, members)
             self.fill(store, list(alike.values()))
             files |= {place: self.files_of(member, store) for place, member in alike.items()}
@@ -69,16 +79,28 @@ class Preparation:
 
     def store_for(self, clean: Callable[[str], str] | None, members: Sequence[Member]) -> Store:
         """A cache's store is named for the questions and for the code that prepares them."""
-        parent, texts, scratch = Path(self.cache).expanduser().resolve(), self.questions.texts, self.workers[0].scratch
+        parent, texts, scratch = (
+            Path(self.cache).expanduser().resolve(),
+            self.questions.texts,
+            self.workers[0].scratch,
+        )
         if not self.cache:
             return Store(scratch / str(id(clean)))
         if parent.is_relative_to("/kaggle/working"):
             self.clock.log("the cache is off, as it would be written into Kaggle's output")
             parent = scratch
-        parts = [digest("\0".join(texts[start : start + 10_000])) for start in range(0, len(texts), 10_000)]
-        files = sorted({*VECTOR_FILES, *(file for member in members for file in member.method.files)})
+        parts = [
+            digest("\0".join(texts[start : start + 10_000]))
+            for start in range(0, len(texts), 10_000)
+        ]
+        files = sorted(
+            {*VECTOR_FILES, *(file for member in members for file in member.method.files)}
+        )
         paths = [vector_path(self.folder, file).resolve() for file in files]
-        return Store(parent / digest(fingerprint(Preparation, clean, paths, len(self.questions.labels)), *parts))
+        return Store(
+            parent
+            / digest(fingerprint(Preparation, clean, paths, len(self.questions.labels)), *parts)
+        )
 
     def fill(self, store: Store, members: Sequence[Member]) -> None:
         methods, workers, clock = [member.method for member in members], self.workers, self.clock
@@ -87,20 +109,34 @@ class Preparation:
             texts = cache(partial(cleaned_texts, methods[0].clean, texts(), workers, clock))
         for method in methods:
             if method.features and not store.has(key := features_key(method), ("scaling", key)):
-                store[key], store["scaling", key] = feature_table(method.features, self.questions.texts, workers, clock)
+                store[key], store["scaling", key] = feature_table(
+                    method.features, self.questions.texts, workers, clock
+                )
             if method.is_classifier() and not store.has(*TEXT_ARRAYS):
                 store["texts"], store["bounds"] = packed_texts(texts())
-        self.store_tokens(store, [] if store.has("words", ("tokens", 0), ("offsets", 0)) else texts(), methods)
+        self.store_tokens(
+            store, [] if store.has("words", ("tokens", 0), ("offsets", 0)) else texts(), methods
+        )
 
         # fastText runs in a worker, beside the rest.
         blocks = list(dict.fromkeys(block for member in members for block in blocks_of(member)))
-        own = [one for one in blocks if isinstance(one, FastTextBlock) and not store.has(one, ("subwords", one))]
+        own = [
+            one
+            for one in blocks
+            if isinstance(one, FastTextBlock) and not store.has(one, ("subwords", one))
+        ]
         fasttext = workers[-1].submit(partial(store_fasttext, store, own)) if own else None
-        if any(method.statistics != "none" for method in methods) and not store.has("statistics", "scaling"):
+        if any(method.statistics != "none" for method in methods) and not store.has(
+            "statistics", "scaling"
+        ):
             with clock.stage("statistics"), torch_threads(1):
-                store["statistics"], store["scaling"] = question_statistics(texts(), stored_corpus(store))
+                store["statistics"], store["scaling"] = question_statistics(
+                    texts(), stored_corpus(store)
+                )
         steps = {step for method in methods for step in method.look_up}
-        self.store_vectors(store, blocks, methods, Lexicon(stored_corpus(store), self.folder, steps, clock.check))
+        self.store_vectors(
+            store, blocks, methods, Lexicon(stored_corpus(store), self.folder, steps, clock.check)
+        )
         if fasttext:
             with clock.stage("fasttext"):
                 self.fasttext_seconds += result_of(fasttext, "fastText failed: ", clock.check)
@@ -119,12 +155,17 @@ class Preparation:
                 corpus = keep_frequent(stored_corpus(store), len(self.questions.labels), limit)
                 store["tokens", limit], store["offsets", limit] = corpus.tokens, corpus.offsets
 
-    def store_vectors(self, store: Store, blocks: list[Block], methods: list[Method], lexicon: Lexicon) -> None:
+    def store_vectors(
+        self, store: Store, blocks: list[Block], methods: list[Method], lexicon: Lexicon
+    ) -> None:
         makers: dict[Hashable, Callable[[], np.ndarray]] = {}
         for block in blocks:
             if isinstance(block, FileBlock):
                 makers[block] = partial(file_block, block, lexicon)
-                makers |= {("rows", one, block.steps): partial(lexicon.rows, one, block.steps) for one in block.files}
+                makers |= {
+                    ("rows", one, block.steps): partial(lexicon.rows, one, block.steps)
+                    for one in block.files
+                }
             elif isinstance(block, FlagBlock):
                 makers[block] = partial(flag_block, block, lexicon)
         if swapped := {method.files[0] for method in methods if method.synonym_rate}:
@@ -137,10 +178,14 @@ class Preparation:
 
     def files_of(self, member: Member, store: Store) -> Files:
         method = member.method
-        keys: dict[str, Hashable] = {name: (name, method.vocabulary_limit) for name in ("tokens", "offsets")}
+        keys: dict[str, Hashable] = {
+            name: (name, method.vocabulary_limit) for name in ("tokens", "offsets")
+        }
         keys |= {f"block {place}": block for place, block in enumerate(blocks_of(member))}
         if method.pca_width:
-            keys = {name: key for name, key in keys.items() if "block" not in name} | {"block": narrowed_key(member)}
+            keys = {name: key for name, key in keys.items() if "block" not in name} | {
+                "block": narrowed_key(member)
+            }
         keys |= {"statistics": "statistics"} if method.statistics != "none" else {}
         if method.features:
             keys["features"] = features_key(method)

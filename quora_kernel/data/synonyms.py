@@ -24,9 +24,13 @@ def nearest_words(file: str, lexicon: Lexicon) -> np.ndarray:
     words, vectors = lexicon.words, lexicon.vectors(file)
     neighbours = np.repeat(np.arange(len(words), dtype=np.int32)[:, None], NEIGHBOURS, 1)
     taking_part = [
-        index for index, word in enumerate(words[: NEIGHBOUR_WORDS + 1]) if word.isalpha() and word in vectors.row_of
+        index
+        for index, word in enumerate(words[: NEIGHBOUR_WORDS + 1])
+        if word.isalpha() and word in vectors.row_of
     ]
-    spokesword: dict[str, int] = {}  # of a word's spellings, the lower-case one, or else the most frequent
+    spokesword: dict[
+        str, int
+    ] = {}  # of a word's spellings, the lower-case one, or else the most frequent
     for index in taking_part:
         if words[index].islower() or words[index].lower() not in spokesword:
             spokesword[words[index].lower()] = index
@@ -41,7 +45,9 @@ def nearest_words(file: str, lexicon: Lexicon) -> np.ndarray:
         best = cosines.topk(min(NEIGHBOURS, len(ids) - 1)).indices.numpy()
         neighbours[ids[start : start + NEIGHBOUR_BLOCK], : best.shape[1]] = ids[best]
         lexicon.tick()
-    neighbours[taking_part] = neighbours[[spokesword[words[index].lower()] for index in taking_part]]
+    neighbours[taking_part] = neighbours[
+        [spokesword[words[index].lower()] for index in taking_part]
+    ]
     return neighbours
 
 

@@ -51,7 +51,9 @@ def tokenize(texts: Sequence[str]) -> Corpus:
 
 def keep_frequent(corpus: Corpus, training_rows: int, limit: int) -> Corpus:
     """Drop every token that is not among the `limit` most frequent words of the training rows."""
-    counts = np.bincount(corpus.tokens[: corpus.offsets[training_rows]], minlength=len(corpus.words))
+    counts = np.bincount(
+        corpus.tokens[: corpus.offsets[training_rows]], minlength=len(corpus.words)
+    )
     frequent = counts > 0
     frequent[np.argsort(-counts, kind="stable")[limit:]] = False
     kept = frequent[corpus.tokens]

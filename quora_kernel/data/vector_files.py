@@ -44,7 +44,12 @@ def vector_path(folder: Path, name: str) -> Path:
         return own_vector_path(folder, name)
     file, archive = Path(VECTOR_FILES[name]).name, folder / "embeddings.zip"
     patterns = product(("embeddings/*/", "embeddings/", "", "*/"), (file, f"{file}.gz"))
-    found = (path for below, called in patterns for path in sorted(folder.glob(below + called)) if path.is_file())
+    found = (
+        path
+        for below, called in patterns
+        for path in sorted(folder.glob(below + called))
+        if path.is_file()
+    )
     return next(found, archive if archive.exists() else folder / "embeddings" / VECTOR_FILES[name])
 
 
@@ -68,36 +73,48 @@ def read_head(file: io.BufferedReader, binary: bool) -> tuple[int | None, int, b
     if header := VECTOR_HEADER.fullmatch(line):
         return int(header[1]), int(header[2]), b""
     if binary:
-        raise BrokenVectorsError("line 1: expected word2vec's header, the number of rows and their width")
+        raise BrokenVectorsError(
+            "line 1: expected word2vec's header, the number of rows and their width"
+        )
     check_length(len(line), 1)
     # Of a few rows, since the first key may end in a number.
     lines = [line, *(file.readline(LONGEST_VECTOR_LINE) for _ in range(4))]
     runs = [run for one in lines for run in NUMBERS.finditer(one.rstrip())]
     widths = [run[0].count(b" ") for run in runs if run.end() == len(run.string)]
     if not widths or re.search(rb"[\t\r]", line.rstrip()):
-        raise BrokenVectorsError("line 1: expected a header, or a word and numbers, spaces between, then LF or CRLF")
+        raise BrokenVectorsError(
+            "line 1: expected a header, or a word and numbers, spaces between, then LF or CRLF"
+        )
     return None, max(widths, key=widths.count), b"".join(lines)
 
 
 def check_length(length: int, number: int) -> None:
     if length >= LONGEST_VECTOR_LINE:
-        raise BrokenVectorsError(f"line {number}: longer than the limit of {LONGEST_VECTOR_LINE:,} bytes")
+        raise BrokenVectorsError(
+            f"line {number}: longer than the limit of {LONGEST_VECTOR_LINE:,} bytes"
+        )
 
 
 def split_line(line: bytes, number: int, width: int) -> bytes | None:
     """A line's numbers, or None if its key has spaces (". . .", "windows 10"), and so can't be a token."""
     body = line.rstrip().partition(b" ")[2]
     if (fields := body.count(b" ") + bool(body)) < width:
-        raise BrokenVectorsError(f"line {number}: expected a word and {width} numbers, spaces between, not {fields}")
+        raise BrokenVectorsError(
+            f"line {number}: expected a word and {width} numbers, spaces between, not {fields}"
+        )
     return body if fields == width else None
 
 
 def parse_lines(lines: list[tuple[str, int, bytes]], width: int) -> tuple[list[str], np.ndarray]:
-    fields = pc.split_pattern(pa.array([body for _, _, body in lines], pa.large_binary()), b" ").flatten()
+    fields = pc.split_pattern(
+        pa.array([body for _, _, body in lines], pa.large_binary()), b" "
+    ).flatten()
     try:
         values = fields.cast(pa.float32()).to_numpy()
     except pa.ArrowInvalid:
-        number = next((number for _, number, body in lines if not NUMBERS.fullmatch(b" " + body)), lines[0][1])
+        number = next(
+            (number for _, number, body in lines if not NUMBERS.fullmatch(b" " + body)), lines[0][1]
+        )
         raise BrokenVectorsError(f"line {number}: holds something that is not a number") from None
     return [key for key, _, _ in lines], values.reshape(-1, width)
 
@@ -115,10 +132,14 @@ def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
     number, rows, last, balance = 0 if first else 1, 0, None, 0
     for block in whole_lines(file, first):
         end = 0
-        while (start := end) < len(block):  # by position: copying out each line would double the time
+        while (start := end) < len(
+            block
+        ):  # by position: copying out each line would double the time
             end, number = block.find(b"\n", start) + 1 or len(block), number + 1
             check_length(end - start, number)
-            if (space := block.find(b" ", start, end)) <= start:  # a blank line, or one with no key or no numbers
+            if (
+                space := block.find(b" ", start, end)
+            ) <= start:  # a blank line, or one with no key or no numbers
                 if block[start:end].isspace():
                     continue
                 split_line(block[start:end], number, width)
@@ -135,9 +156,13 @@ def text_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
         block, start, end, number = last
         split_line(block[start:end], number, width)
     if balance < -1:
-        raise BrokenVectorsError(f"most lines: expected a word and {width} numbers, but there are more")
+        raise BrokenVectorsError(
+            f"most lines: expected a word and {width} numbers, but there are more"
+        )
     if promised is not None and rows < promised:
-        raise BrokenVectorsError(f"row {rows + 1}: cut short, as the header promises {promised:,} rows")
+        raise BrokenVectorsError(
+            f"row {rows + 1}: cut short, as the header promises {promised:,} rows"
+        )
     yield parse_lines(picked, width)
 
 
@@ -168,7 +193,9 @@ def read_width(folder: Path, name: str) -> int:
         return read_head(file, ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes)[1]
 
 
-def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None) -> Vectors:
+def read_vectors(
+    folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None
+) -> Vectors:
     """The rows whose lower-cased key is in `wanted`. `tick` is called now and then, and may raise."""
     keys, blocks = list[str](), []
     with open_vectors(folder, name) as file:
@@ -176,9 +203,13 @@ def read_vectors(folder: Path, name: str, wanted: Container[str], tick: Callable
         for block_keys, values in rows(file, wanted):
             usable = (np.abs(values) <= np.finfo(np.float16).max).all(1)
             if not usable.all():
-                raise BrokenVectorsError(f"key {block_keys[usable.argmin()]!r}: a value is huge or not a number")
+                raise BrokenVectorsError(
+                    f"key {block_keys[usable.argmin()]!r}: a value is huge or not a number"
+                )
             keys += block_keys
-            blocks.append(torch.tensor(values).half().numpy())  # NumPy converts many times more slowly
+            blocks.append(
+                torch.tensor(values).half().numpy()
+            )  # NumPy converts many times more slowly
             tick()
     row_of: dict[str, int] = {}
     for row, key in enumerate(keys):

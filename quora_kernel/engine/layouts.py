@@ -28,19 +28,31 @@ class PaddedBatch:
     statistics: Tensor
 
     def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
-        inputs = layer.word_layers(self.vectors if states is None else states.to(self.vectors.dtype))
+        inputs = layer.word_layers(
+            self.vectors if states is None else states.to(self.vectors.dtype)
+        )
         rows, steps = (torch.arange(size, device=inputs.device) for size in inputs.shape[:2])
-        mirror = (rows[:, None] * len(steps) + (self.lengths[:, None] - 1 - steps) % len(steps)).flatten()
+        mirror = (
+            rows[:, None] * len(steps) + (self.lengths[:, None] - 1 - steps) % len(steps)
+        ).flatten()
         forwards, backwards = self.scan(layer, inputs, mirror)
         return torch.cat([forwards, reordered(backwards, mirror)], -1)
 
     def scan(self, layer: Recurrent, inputs: Tensor, mirror: Tensor) -> list[Tensor]:
         inputs, half = pad_to(inputs, 8), inputs.dtype != torch.float32
-        with torch.autocast("cuda" if inputs.is_cuda else "cpu", inputs.dtype if half else None, enabled=half):
-            return [layer.directions[0](inputs)[0], layer.directions[1](reordered(inputs, mirror))[0]]
+        with torch.autocast(
+            "cuda" if inputs.is_cuda else "cpu", inputs.dtype if half else None, enabled=half
+        ):
+            return [
+                layer.directions[0](inputs)[0],
+                layer.directions[1](reordered(inputs, mirror))[0],
+            ]
 
     def pool(self, states: Tensor) -> Pools:
-        beyond, last = ~self.mask()[..., None], (self.lengths - 1)[:, None, None].expand(-1, 1, states.shape[2])
+        beyond, last = (
+            ~self.mask()[..., None],
+            (self.lengths - 1)[:, None, None].expand(-1, 1, states.shape[2]),
+        )
         return Pools(
             max=states.masked_fill(beyond, -torch.inf).max(1).values.float(),
             mean=states.masked_fill(beyond, 0).sum(1, dtype=torch.float32) / self.lengths[:, None],
@@ -52,7 +64,9 @@ class PaddedBatch:
         return torch.arange(self.tokens.shape[1], device=self.tokens.device) < self.lengths[:, None]
 
     def padded(self, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return (self.vectors if states is None else states).float().masked_fill(~self.mask()[..., None], 0), self.mask()
+        return (self.vectors if states is None else states).float().masked_fill(
+            ~self.mask()[..., None], 0
+        ), self.mask()
 
     def ids(self) -> Tensor:
         return self.tokens.long()
@@ -82,21 +96,31 @@ class RaggedBatch:
         if states.shape[:-1] == self.mask.shape:
             return states.flatten(0, 1).index_select(0, self.mask.flatten().nonzero()[:, 0])
         if states.shape[:-1] != self.words.shape:
-            raise ValueError(f"these states have the shape {tuple(states.shape)}, and not a vector for each token")
+            raise ValueError(
+                f"these states have the shape {tuple(states.shape)}, and not a vector for each token"
+            )
         return states
 
     def read(self, layer: Recurrent, states: Tensor | None = None) -> Tensor:
         def project(vectors: Tensor) -> Tensor:
             projected = layer.project(layer.word_layers(vectors).to(self.vectors.dtype))
-            return pad_to(projected.view(len(vectors), *projected.shape[-3:]), LANES)  # the scan checks no index
+            return pad_to(
+                projected.view(len(vectors), *projected.shape[-3:]), LANES
+            )  # the scan checks no index
 
         if states is not None:
-            inputs, words = project(self.unpadded(states).to(self.vectors.dtype)), np.arange(len(self.words))
+            inputs, words = (
+                project(self.unpadded(states).to(self.vectors.dtype)),
+                np.arange(len(self.words)),
+            )
         else:
             known = {} if self.projections is None else self.projections
             known[layer] = known[layer] if layer in known else project(self.vectors)
             inputs, words = known[layer], self.words
-        weight, bias = pad_to(pad_to(layer.both("weight_hh"), LANES), LANES, -2), pad_to(layer.both("bias_hh"), LANES)
+        weight, bias = (
+            pad_to(pad_to(layer.both("weight_hh"), LANES), LANES, -2),
+            pad_to(layer.both("bias_hh"), LANES),
+        )
         read: Tensor = Scan.apply(inputs, weight, bias, layer.cell, words, self.steps)  # type: ignore[no-untyped-call]
         return read[..., : layer.hidden].flatten(1)
 

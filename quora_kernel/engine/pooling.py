@@ -27,7 +27,9 @@ def pool_forward(starts: Array, lengths: Array, peaks: Array, states: Array, poo
 
 
 @compiled
-def pool_backward(starts: Array, lengths: Array, peaks: Array, d_pools: Array, d_states: Array) -> None:
+def pool_backward(
+    starts: Array, lengths: Array, peaks: Array, d_pools: Array, d_states: Array
+) -> None:
     for row in loop(lengths.shape[0]):
         start, length = starts[row], lengths[row]
         for unit in loop(d_states.shape[1], LANES):
@@ -36,7 +38,9 @@ def pool_backward(starts: Array, lengths: Array, peaks: Array, d_pools: Array, d
             for step in loop(length):
                 d_ends = d_first.where(step.like(1) > step, 0) + d_last.where(step > length - 2, 0)
                 away = step.spread() - peak
-                d_states[start + step, unit] = d_each + d_ends + d_max.where(peak.like(1) > away * away, 0)
+                d_states[start + step, unit] = (
+                    d_each + d_ends + d_max.where(peak.like(1) > away * away, 0)
+                )
 
 
 class Pool(torch.autograd.Function):

@@ -26,8 +26,12 @@ def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (ONEDNN_FP32 and left.is_cpu and left.dtype == torch.float32):
         return left @ right if bias is None else torch.addmm(bias, left, right)
     if not left.is_contiguous() and right.shape[1] < left.shape[0] and bias is None:
-        return multiply(right.T, left.T).T  # oneDNN copies a transposed left side: make that the smaller
-    right = right if right.T.is_contiguous() else right.contiguous()  # on a slice it is a thousand times slower
+        return multiply(
+            right.T, left.T
+        ).T  # oneDNN copies a transposed left side: make that the smaller
+    right = (
+        right if right.T.is_contiguous() else right.contiguous()
+    )  # on a slice it is a thousand times slower
     product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return product
 
@@ -50,13 +54,19 @@ class Affine(torch.autograd.Function):
         return d_inputs, multiply(d_outputs.T, inputs).float(), d_outputs.sum(0).float()
 
     @staticmethod
-    def vmap(info: Any, dims: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, int]:
+    def vmap(
+        info: Any, dims: Any, inputs: Tensor, weight: Tensor, bias: Tensor
+    ) -> tuple[Tensor, int]:
         """Stacked models: every argument has them along its first dimension."""
         return torch.baddbmm(bias.to(inputs.dtype)[:, None], inputs, weight.to(inputs.dtype).mT), 0
 
 
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
-    padded = pad_to(rows, 64, -2) if rows.is_cpu and len(rows) > 64 else rows  # oneDNN prepares each new shape
-    outputs: Tensor = (Affine.apply if torch.is_grad_enabled() else Affine.forward)(padded, weight, bias)
+    padded = (
+        pad_to(rows, 64, -2) if rows.is_cpu and len(rows) > 64 else rows
+    )  # oneDNN prepares each new shape
+    outputs: Tensor = (Affine.apply if torch.is_grad_enabled() else Affine.forward)(
+        padded, weight, bias
+    )
     return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]

@@ -16,9 +16,21 @@ import torch
 from torch import Tensor, nn
 
 from quora_kernel.engine.products import multiply, pad_to, round_up
-from quora_kernel.engine.simd import LANES, SHORTS, Array, Value, Variable, add_pair_products, compiled, loop
+from quora_kernel.engine.simd import (
+    LANES,
+    SHORTS,
+    Array,
+    Value,
+    Variable,
+    add_pair_products,
+    compiled,
+    loop,
+)
 
-TILE, PANEL = 6, 64 if LANES == 16 else 16  # the rows and columns of a product that the registers can hold
+TILE, PANEL = (
+    6,
+    64 if LANES == 16 else 16,
+)  # the rows and columns of a product that the registers can hold
 WAYS = (0, 1)  # forwards and backwards
 # (each gate's input, each gate's share of the last state, memory) to (state, memory)
 Formula = Callable[[Sequence[Any], Sequence[Any], Any], tuple[Any, Any]]
@@ -30,7 +42,9 @@ def rational_tanh(x: Value) -> Value:
     x = x.like(-7.9).where(x.like(-7.9) > x, x)
     square = x * x
     above = 1 + square * (0.129336973 + square * (0.00295969509 + square * 1.15237236e-05))
-    below = 1 + square * (0.462669364 + square * (0.0238508929 + square * (0.000239903459 + square * 2.49003256e-07)))
+    below = 1 + square * (
+        0.462669364 + square * (0.0238508929 + square * (0.000239903459 + square * 2.49003256e-07))
+    )
     return x * above / below
 
 
@@ -74,14 +88,22 @@ def multiply_tile(product: Array, at: Value | int, left: Array, top: Value, pane
     """`product[at : at + TILE] = left[top : top + TILE] @ weight`"""
     pair, columns = 2 if left.held == SHORTS else 1, range(0, PANEL, LANES)
     for panel in loop(panels.shape[0]):
-        sums = {(row, column): Variable(panel.like(0).spread()) for row in range(TILE) for column in columns}
+        sums = {
+            (row, column): Variable(panel.like(0).spread())
+            for row in range(TILE)
+            for column in columns
+        }
         for depth in loop(panels.shape[1]):
             across = [panels[panel, depth, column] for column in columns]
             for row in range(TILE):
                 factor = left.spread(top + row, depth * pair)
                 for column, weights in zip(columns, across, strict=True):
                     total = sums[row, column].get()
-                    total = add_pair_products(total, factor, weights) if pair == 2 else total + factor * weights
+                    total = (
+                        add_pair_products(total, factor, weights)
+                        if pair == 2
+                        else total + factor * weights
+                    )
                     sums[row, column].set(total)
         for (row, column), done in sums.items():
             product[at + row, panel * PANEL + column] = done.get()
@@ -94,13 +116,25 @@ def scan_forward(
     """`products`, `memory` and `states` hold every step's for training, and otherwise go round."""
     way, hidden, room, parts = direction[0], states.shape[1], states.shape[0], range(gates)
     for step in loop(tokens.shape[0]):
-        coming, here, after = (step + 1) % tokens.shape[0], step * TILE % room, (step + 1) * TILE % room
+        coming, here, after = (
+            (step + 1) % tokens.shape[0],
+            step * TILE % room,
+            (step + 1) * TILE % room,
+        )
         multiply_tile(products, here, states, here, panels)
         for row in loop(tokens.shape[1]):
-            word, token, next_word, carried = words[step, row], tokens[step, row], words[coming, row], goes_on[step] > 0
+            word, token, next_word, carried = (
+                words[step, row],
+                tokens[step, row],
+                words[coming, row],
+                goes_on[step] > 0,
+            )
             for unit in loop(hidden, LANES):
                 given = [Term(inputs[word, way, gate, unit]) for gate in parts]
-                recalled = [Term(products[here + row, gate * hidden + unit] + bias[gate, unit]) for gate in parts]
+                recalled = [
+                    Term(products[here + row, gate * hidden + unit] + bias[gate, unit])
+                    for gate in parts
+                ]
                 state, kept = formula(given, recalled, Term(memory[here + row, unit]))
                 outputs[token, way, unit] = state.value
                 states[after + row, unit] = state.value.where(carried, 0)
@@ -124,11 +158,18 @@ def scan_backward(
         step = tokens.shape[0] - 1 - countdown
         coming, carried = (step - 1).where(step > 0, 0), goes_on[step] > 0
         for row in loop(tokens.shape[1]):
-            word, token, next_word, here = words[step, row], tokens[step, row], words[coming, row], step * TILE + row
+            word, token, next_word, here = (
+                words[step, row],
+                tokens[step, row],
+                words[coming, row],
+                step * TILE + row,
+            )
             real, slot, next_token = d_outputs.shape[0] > token, slots[word], tokens[coming, row]
             for unit in loop(hidden, LANES):
                 given = [Term(inputs[word, way, gate, unit]) for gate in parts]
-                recalled = [Term(products[here, gate * hidden + unit] + bias[gate, unit]) for gate in parts]
+                recalled = [
+                    Term(products[here, gate * hidden + unit] + bias[gate, unit]) for gate in parts
+                ]
                 state, kept = formula(given, recalled, remembered := Term(memory[here, unit]))
                 from_above = d_outputs[token.where(real, 0), way, unit].where(real, 0)
                 state.backward(from_above + d_state[row, unit].where(carried, 0))
@@ -164,10 +205,14 @@ def tile_steps(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     tiles = np.zeros((round_up(len(lengths), TILE) // TILE + 1, TILE), np.int64)
     tiles.flat[: len(lengths)] = lengths
     ends, steps = tiles.cumsum().reshape(-1, TILE), tiles.max(1)
-    steps[-1] = -steps.sum() % 16 * (len(tiles) > 2)  # an empty tile keeps the last product to a few shapes
+    steps[-1] = (
+        -steps.sum() % 16 * (len(tiles) > 2)
+    )  # an empty tile keeps the last product to a few shapes
     tile = np.repeat(np.arange(len(tiles)), steps)
     step = (np.arange(len(tile)) - (steps.cumsum() - steps)[tile])[:, None]
-    tokens = np.where(step < tiles[tile], [(ends - tiles)[tile] + step, ends[tile] - 1 - step], ends[-1, -1])
+    tokens = np.where(
+        step < tiles[tile], [(ends - tiles)[tile] + step, ends[tile] - 1 - step], ends[-1, -1]
+    )
     return tokens, (step[:, 0] + 1 < steps[tile]).astype(np.int64)
 
 
@@ -176,7 +221,13 @@ class Scan(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, cell: Cell, words: np.ndarray, steps: Any
+        ctx: Any,
+        inputs: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        cell: Cell,
+        words: np.ndarray,
+        steps: Any,
     ) -> Tensor:
         (tokens, goes_on), hidden = steps, weight.shape[-1]
         panels = getattr(weight, "panels", None)  # a saved model lays its weights out once
@@ -186,20 +237,44 @@ class Scan(torch.autograd.Function):
         states, kept = inputs.new_empty(2, room, hidden), torch.empty(2, room, hidden)
         states[:, :TILE] = kept[:, :TILE] = 0
         weight, read = weight.to(inputs.dtype).flatten(1, 2), words.take(tokens, mode="clip")
-        tapes = [([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], kept[way]) for way in WAYS]
+        tapes = [
+            ([way], tokens[way], read[way], goes_on, inputs, bias[way], products[way], kept[way])
+            for way in WAYS
+        ]
         for way in WAYS:
-            cell.forward(*tapes[way], states[way], panels[way] if panels else in_panels(weight[way].T), outputs)
+            cell.forward(
+                *tapes[way],
+                states[way],
+                panels[way] if panels else in_panels(weight[way].T),
+                outputs,
+            )
         ctx.saved = cell, tapes, inputs, weight, states, np.bincount(read[0].ravel()) > 1
         return outputs[:-1]
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         cell, tapes, inputs, weight, states, repeated = ctx.saved
-        d_inputs, d_weight, d_bias = torch.zeros_like(inputs), torch.empty(weight.shape), torch.zeros(inputs.shape[1:])
+        d_inputs, d_weight, d_bias = (
+            torch.zeros_like(inputs),
+            torch.empty(weight.shape),
+            torch.zeros(inputs.shape[1:]),
+        )
         d_products = inputs.new_empty(states.shape[1], weight.shape[1])
         d_tile = torch.empty(2, TILE, round_up(states.shape[2], PANEL))
         for way in WAYS:
-            by_word = repeated.cumsum() * repeated, torch.zeros(repeated.sum() + 1, *inputs.shape[2:]), d_inputs
-            cell.backward(*tapes[way], in_panels(weight[way]), d_outputs, *by_word, d_bias[way], d_products, *d_tile)
+            by_word = (
+                repeated.cumsum() * repeated,
+                torch.zeros(repeated.sum() + 1, *inputs.shape[2:]),
+                d_inputs,
+            )
+            cell.backward(
+                *tapes[way],
+                in_panels(weight[way]),
+                d_outputs,
+                *by_word,
+                d_bias[way],
+                d_products,
+                *d_tile,
+            )
             d_weight[way] = multiply(states[way].T, d_products).T
         return d_inputs, d_weight.unflatten(1, (cell.gates, -1)), d_bias, None, None, None

@@ -29,8 +29,12 @@ FAST_MATH = ("nsz", "contract")  # but NaNs are kept, so that a diverged model s
 
 def arithmetic(on_indices: str, on_floats: str) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Any) -> Value:
-        name, options = (on_floats, {"flags": FAST_MATH}) if self.code.type == FLOATS else (on_indices, {})
-        return Value(self.builder, getattr(self.builder, name)(self.code, self.like(other).code, **options))
+        name, options = (
+            (on_floats, {"flags": FAST_MATH}) if self.code.type == FLOATS else (on_indices, {})
+        )
+        return Value(
+            self.builder, getattr(self.builder, name)(self.code, self.like(other).code, **options)
+        )
 
     return apply
 
@@ -42,31 +46,49 @@ class Value:
         self.builder, self.code = builder, code
 
     def like(self, other: Any) -> Value:
-        return other if isinstance(other, Value) else Value(self.builder, ir.Constant(self.code.type, other))
+        return (
+            other
+            if isinstance(other, Value)
+            else Value(self.builder, ir.Constant(self.code.type, other))
+        )
 
     __add__ = __radd__ = arithmetic("add", "fadd")
     __mul__ = __rmul__ = arithmetic("mul", "fmul")
-    __sub__, __truediv__, __mod__ = arithmetic("sub", "fsub"), arithmetic("sdiv", "fdiv"), arithmetic("srem", "frem")
+    __sub__, __truediv__, __mod__ = (
+        arithmetic("sub", "fsub"),
+        arithmetic("sdiv", "fdiv"),
+        arithmetic("srem", "frem"),
+    )
 
     def __gt__(self, other: Any) -> Value:
-        compare = self.builder.fcmp_ordered if self.code.type == FLOATS else self.builder.icmp_signed
+        compare = (
+            self.builder.fcmp_ordered if self.code.type == FLOATS else self.builder.icmp_signed
+        )
         return Value(self.builder, compare(">", self.code, self.like(other).code))
 
     def where(self, condition: Value, other: Any) -> Value:
         """As in torch: this value if the condition holds, or else the other."""
-        return Value(self.builder, self.builder.select(condition.code, self.code, self.like(other).code))
+        return Value(
+            self.builder, self.builder.select(condition.code, self.code, self.like(other).code)
+        )
 
     def spread(self) -> Value:
         """A number, in every lane of a vector."""
-        number = self.builder.sitofp(self.code, FLOATS.element) if self.code.type == INDEX else self.code
+        number = (
+            self.builder.sitofp(self.code, FLOATS.element) if self.code.type == INDEX else self.code
+        )
         first = self.builder.insert_element(ir.Constant(FLOATS, None), number, INDEX(0))
-        return Value(self.builder, self.builder.shuffle_vector(first, first, ir.Constant(INTS, None)))
+        return Value(
+            self.builder, self.builder.shuffle_vector(first, first, ir.Constant(INTS, None))
+        )
 
     def sum(self) -> Value:
         """Of a vector's lanes, in every lane."""
         for distance in (8, 4, 2, 1)[LANES == 8 :]:
             partners = ir.Constant(INTS, [lane ^ distance for lane in range(LANES)])
-            self = self + Value(self.builder, self.builder.shuffle_vector(self.code, self.code, partners))
+            self = self + Value(
+                self.builder, self.builder.shuffle_vector(self.code, self.code, partners)
+            )
         return self
 
 
@@ -74,7 +96,10 @@ class Variable:
     """A value that a loop carries from one turn to the next."""
 
     def __init__(self, first: Value) -> None:
-        self.builder, self.slot = first.builder, cgutils.alloca_once_value(first.builder, first.code)
+        self.builder, self.slot = (
+            first.builder,
+            cgutils.alloca_once_value(first.builder, first.code),
+        )
 
     def get(self) -> Value:
         return Value(self.builder, self.builder.load(self.slot))
@@ -94,7 +119,9 @@ class Array:
 
     def address(self, index: Any, kind: Any) -> Any:
         offset = self.shape[0].like(0)
-        for size, place in zip(self.shape, index if isinstance(index, tuple) else [index], strict=True):
+        for size, place in zip(
+            self.shape, index if isinstance(index, tuple) else [index], strict=True
+        ):
             offset = offset * size + place
         return self.builder.bitcast(self.builder.gep(self.data, [offset.code]), kind.as_pointer())
 
@@ -108,7 +135,10 @@ class Array:
     def __setitem__(self, index: Any, value: Value) -> None:
         builder, code = self.builder, value.code
         if self.held == SHORTS:  # rounded to the nearest
-            code = builder.trunc(builder.lshr(builder.add(builder.bitcast(code, INTS), INTS(0x8000)), INTS(16)), SHORTS)
+            code = builder.trunc(
+                builder.lshr(builder.add(builder.bitcast(code, INTS), INTS(0x8000)), INTS(16)),
+                SHORTS,
+            )
         builder.store(code, self.address(index, self.held), align=2)
 
     def prefetch(self, *index: Any) -> None:
@@ -120,24 +150,33 @@ class Array:
 
     def spread(self, *index: Any) -> Value:
         """One fp32, or two neighbours in bf16, in every lane."""
-        return Value(self.builder, self.builder.load(self.address(index, FLOATS.element), align=2)).spread()
+        return Value(
+            self.builder, self.builder.load(self.address(index, FLOATS.element), align=2)
+        ).spread()
 
 
 def add_pair_products(total: Value, left: Value, right: Value) -> Value:
     """Each lane of `left` and of `right` holds two bf16 numbers. LLVM's own name for this differs by version."""
     binding.initialize_native_asmparser()
     kind, operands = ir.FunctionType(FLOATS, [FLOATS] * 3), [total.code, left.code, right.code]
-    return Value(total.builder, total.builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, False))
+    return Value(
+        total.builder, total.builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, False)
+    )
 
 
 def loop(stop: Value, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
-    with cgutils.for_range_slice(stop.builder, stop.like(start).code, stop.code, INDEX(step)) as (index, _):
+    with cgutils.for_range_slice(stop.builder, stop.like(start).code, stop.code, INDEX(step)) as (
+        index,
+        _,
+    ):
         yield Value(stop.builder, index)
 
 
 def as_array(given: Any) -> np.ndarray:
     if isinstance(given, Tensor):
-        given = (given.view(torch.uint16) if given.dtype == torch.bfloat16 else given).numpy(force=True)
+        given = (given.view(torch.uint16) if given.dtype == torch.bfloat16 else given).numpy(
+            force=True
+        )
     return np.ascontiguousarray(given)
 
 

@@ -38,8 +38,12 @@ class StaticShape:
         alive = np.arange(room[0])[:, None] < room
         step, row = alive.nonzero()
         self.counts: list[int] = alive.sum(1).tolist()  # of the rows in each step
-        self.packing = torch.from_numpy(row * len(alive) + step).to(device)  # each place's, in a padded batch
-        self.unpacking = torch.from_numpy((alive.cumsum().reshape(alive.shape) - 1).T.flatten()).to(device)
+        self.packing = torch.from_numpy(row * len(alive) + step).to(
+            device
+        )  # each place's, in a padded batch
+        self.unpacking = torch.from_numpy((alive.cumsum().reshape(alive.shape) - 1).T.flatten()).to(
+            device
+        )
 
 
 @dataclass
@@ -51,16 +55,24 @@ class StackedBatch(PaddedBatch):
         places = torch.cat([self.shape.packing, mirror[self.shape.packing]])
         packed = inputs.flatten(0, 1).index_select(0, places).unflatten(0, (2, -1))
         names = ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
-        weight_in, bias_in, weight, bias = (layer.both(name).flatten(1, 2).to(packed.dtype) for name in names)
+        weight_in, bias_in, weight, bias = (
+            layer.both(name).flatten(1, 2).to(packed.dtype) for name in names
+        )
         projected = torch.baddbmm(bias_in[:, None], packed, weight_in[..., : layer.width].mT)
         memory = torch.zeros(2, self.shape.counts[0], layer.hidden, device=packed.device)
         states = [memory.to(packed.dtype)]
         for given in projected.split(self.shape.counts, 1):
             rows, gates = given.shape[1], layer.cell.gates
             recalled = torch.baddbmm(bias[:, None], states[-1][:, :rows], weight.mT)
-            state, memory = layer.cell.formula(given.chunk(gates, -1), recalled.chunk(gates, -1), memory[:, :rows])
+            state, memory = layer.cell.formula(
+                given.chunk(gates, -1), recalled.chunk(gates, -1), memory[:, :rows]
+            )
             states.append(state.to(packed.dtype))
-        return list(torch.cat(states[1:], 1).index_select(1, self.shape.unpacking).unflatten(1, inputs.shape[:2]))
+        return list(
+            torch.cat(states[1:], 1)
+            .index_select(1, self.shape.unpacking)
+            .unflatten(1, inputs.shape[:2])
+        )
 
 
 def share_buffers(networks: Sequence[nn.Module]) -> dict[str, Tensor]:
@@ -94,7 +106,9 @@ def captured(step: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[
     return replay
 
 
-def stacked_steps(models: Sequence[Model], plans: Sequence[list[np.ndarray]], labels: Tensor) -> Iterator[Tensor]:
+def stacked_steps(
+    models: Sequence[Model], plans: Sequence[list[np.ndarray]], labels: Tensor
+) -> Iterator[Tensor]:
     """Yields each step's losses. The whole epoch has one shape."""
     device, networks, method = labels.device, [model.network for model in models], models[0].method
     order = np.stack(plans, 1)  # (steps, models, rows)
@@ -108,7 +122,9 @@ def stacked_steps(models: Sequence[Model], plans: Sequence[list[np.ndarray]], la
     parameters = [dict(network.named_parameters()) for network in networks]
 
     def logits(weights: dict[str, Tensor], *tensors: Any) -> Tensor:
-        result: Tensor = torch.func.functional_call(networks[0], weights, (StackedBatch(*tensors, shape),))  # type: ignore[call-arg]
+        result: Tensor = torch.func.functional_call(
+            networks[0], weights, (StackedBatch(*tensors, shape),)
+        )  # type: ignore[call-arg]
         return result
 
     def step() -> Tensor:
@@ -121,8 +137,12 @@ def stacked_steps(models: Sequence[Model], plans: Sequence[list[np.ndarray]], la
         stacked = torch.vmap(logits, randomness="different")(
             weights | buffers, *map(torch.stack, zip(*batches, strict=True))
         )
-        losses = [loss_of(own, truth, method) for own, truth in zip(stacked, labels[rows], strict=True)]
-        torch.stack([model.scaler.scale(loss) for model, loss in zip(models, losses, strict=True)]).sum().backward()
+        losses = [
+            loss_of(own, truth, method) for own, truth in zip(stacked, labels[rows], strict=True)
+        ]
+        torch.stack(
+            [model.scaler.scale(loss) for model, loss in zip(models, losses, strict=True)]
+        ).sum().backward()
         return torch.stack(losses).detach()
 
     def undo() -> None:

@@ -17,11 +17,15 @@ from quora_kernel.runtime.store import Store, digest, fingerprint
 class Encoder(Pretrained):
     role = "encoder"
 
-    def __init__(self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False) -> None:
+    def __init__(
+        self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False
+    ) -> None:
         super().__init__(name, device, dtype, given_input, int8)
         # With files missing, transformers makes do: with no vocabulary, or by lower-casing for a cased one.
         if len(self.tokenizer) < self.config.vocab_size / 2:
-            raise KernelError(f"{self.place}: the encoder's vocabulary is missing (vocab.txt or tokenizer.json)")
+            raise KernelError(
+                f"{self.place}: the encoder's vocabulary is missing (vocab.txt or tokenizer.json)"
+            )
         if "The" in self.tokenizer.get_vocab() and self.tokenizer.tokenize("The") == ["the"]:
             self.tokenizer = self.load(self.library.AutoTokenizer, do_lower_case=False)
 
@@ -46,13 +50,19 @@ class Encoder(Pretrained):
     @torch.no_grad()
     def sentence_vectors(self, texts: Sequence[str], max_tokens: int) -> Tensor:
         """(texts, width): the mean of the last layer, at unit length. An over-long text loses its middle."""
-        half = min(max_tokens, self.config.max_position_embeddings - 2) // 2  # MPNet's positions start at 2
+        half = (
+            min(max_tokens, self.config.max_position_embeddings - 2) // 2
+        )  # MPNet's positions start at 2
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         tokens = self.tokenizer(list(places))["input_ids"] if places else []
         inputs = [ids if len(ids) <= 2 * half else ids[:half] + ids[-half:] for ids in tokens]
-        vectors = torch.empty(len(inputs), self.config.hidden_size, dtype=torch.float16, device=self.device)
+        vectors = torch.empty(
+            len(inputs), self.config.hidden_size, dtype=torch.float16, device=self.device
+        )
         for batch, padded in self.batches(inputs):
-            states = self.model(**padded).last_hidden_state.float() * padded["attention_mask"][..., None]
+            states = (
+                self.model(**padded).last_hidden_state.float() * padded["attention_mask"][..., None]
+            )
             vectors[batch] = nn.functional.normalize(states.sum(1)).half()
         return vectors.cpu()[[places[text] for text in texts]]
 

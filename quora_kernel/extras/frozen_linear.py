@@ -28,7 +28,9 @@ class PackedLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2)
         padded = pad_to(rows, 64, -2) if len(rows) > 64 else rows  # oneDNN prepares each new shape
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(padded, self.packed, self.bias, "none", [], "")
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
+            padded, self.packed, self.bias, "none", [], ""
+        )
         return outputs[: len(rows)].reshape(*inputs.shape[:-1], -1)
 
 
@@ -41,7 +43,9 @@ def quantise_rows(
     for index in range(len(rows)):
         row, own, top = rows[index], levels[index], np.uint32(0)
         for column in range(len(row)):
-            value = (np.uint32(np.uint32(row[column]) << 16).view(np.float32) - centre[column]) * shrink[column]
+            value = (
+                np.uint32(np.uint32(row[column]) << 16).view(np.float32) - centre[column]
+            ) * shrink[column]
             values[column] = value
             # The largest size, on the bits: a maximum of floats does not vectorise.
             top = max(top, np.uint32(np.float32(value).view(np.uint32) & np.uint32(0x7FFFFFFF)))
@@ -53,7 +57,11 @@ def quantise_rows(
 
 @cpu_loop
 def rescale_sums(
-    sums: np.ndarray, row_steps: np.ndarray, column_steps: np.ndarray, bias: np.ndarray, outputs: np.ndarray
+    sums: np.ndarray,
+    row_steps: np.ndarray,
+    column_steps: np.ndarray,
+    bias: np.ndarray,
+    outputs: np.ndarray,
 ) -> None:
     """`outputs` gets the bits of the nearest bf16."""
     for index in range(len(outputs)):
@@ -83,15 +91,23 @@ class Int8Linear(nn.Module):
         weight = self.weight.float() * stretch
         steps = weight.abs().amax(1).clamp(min=1e-20) / 127
         bias = self.weight.float() @ centre + (0 if self.bias is None else self.bias.float())
-        self.before, self.after = (centre.numpy(), (1 / stretch).numpy()), (steps.numpy(), bias.numpy())
+        self.before, self.after = (
+            (centre.numpy(), (1 / stretch).numpy()),
+            (steps.numpy(), bias.numpy()),
+        )
         return (weight / steps[:, None]).round().to(torch.int8).T
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2).bfloat16().contiguous()
         if self.weight_levels is None:
             self.weight_levels = self.quantise_weights(rows.float())
-        levels = torch.empty(round_up(len(rows), 64), rows.shape[1], dtype=torch.int8)  # oneDNN prepares each shape
-        steps, outputs = np.empty(len(rows), np.float32), rows.new_empty(len(rows), len(self.weight))
+        levels = torch.empty(
+            round_up(len(rows), 64), rows.shape[1], dtype=torch.int8
+        )  # oneDNN prepares each shape
+        steps, outputs = (
+            np.empty(len(rows), np.float32),
+            rows.new_empty(len(rows), len(self.weight)),
+        )
         quantise_rows(rows.view(torch.uint16).numpy(), *self.before, levels.numpy(), steps)
         sums = torch._int_mm(levels, self.weight_levels)
         rescale_sums(sums.numpy(), steps, *self.after, outputs.view(torch.uint16).numpy())
@@ -99,12 +115,16 @@ class Int8Linear(nn.Module):
 
 
 @torch.no_grad()
-def quickest_linear(device: str, dtype: torch.dtype, int8: bool) -> type[PackedLinear | Int8Linear] | None:
+def quickest_linear(
+    device: str, dtype: torch.dtype, int8: bool
+) -> type[PackedLinear | Int8Linear] | None:
     """Both rest on private parts of torch, so each is tried first. None means torch's own layer."""
     if device != "cpu" or platform.machine() not in ("x86_64", "AMD64"):
         return None
     # Without VNNI, torch multiplies 8-bit matrices in a plain loop.
-    kinds: list[type[PackedLinear | Int8Linear]] = [Int8Linear] if int8 and cpu_has("avx512vnni") else []
+    kinds: list[type[PackedLinear | Int8Linear]] = (
+        [Int8Linear] if int8 and cpu_has("avx512vnni") else []
+    )
     for kind in (*kinds, PackedLinear):
         with suppress(AttributeError, TypeError, RuntimeError):
             kind(nn.Linear(8, 8, dtype=dtype))(torch.ones(2, 8, dtype=dtype))

@@ -20,7 +20,9 @@ def importing_extras() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise KernelError(f'{error.name} is not installed; it comes with the extra "extras"') from None
+        raise KernelError(
+            f'{error.name} is not installed; it comes with the extra "extras"'
+        ) from None
 
 
 class Pretrained:
@@ -28,13 +30,23 @@ class Pretrained:
 
     role: str
 
-    def __init__(self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False) -> None:
+    def __init__(
+        self, name: str, device: str, dtype: torch.dtype, given_input: str = "", int8: bool = False
+    ) -> None:
         with importing_extras():
             import transformers
         transformers.logging.set_verbosity_error()  # it would list the weights of the layers left out
         transformers.logging.disable_progress_bar()
-        self.place, self.given_input, self.library = find_model(name, given_input), given_input, transformers
-        self.device, self.dtype, self.linear = torch.device(device), dtype, quickest_linear(device, dtype, int8)
+        self.place, self.given_input, self.library = (
+            find_model(name, given_input),
+            given_input,
+            transformers,
+        )
+        self.device, self.dtype, self.linear = (
+            torch.device(device),
+            dtype,
+            quickest_linear(device, dtype, int8),
+        )
         self.config = self.load(transformers.AutoConfig)
         self.tokenizer = self.load(transformers.AutoTokenizer)
         self.model: Any = None
@@ -46,7 +58,11 @@ class Pretrained:
             cause = str(error).strip().partition("\n")[0]
         if not Path(self.place).is_dir():
             others = ", ".join(map(str, list(model_folders(self.given_input))[:3]))
-            advice = f"attach it, or set the folder of one that is attached ({others})" if others else "attach it"
+            advice = (
+                f"attach it, or set the folder of one that is attached ({others})"
+                if others
+                else "attach it"
+            )
             cause = f"no folder of the input is called so; {advice}. The hub failed too: {cause}"
         raise KernelError(f"can't load the {self.role} {self.place}: {cause}")
 
@@ -63,6 +79,8 @@ class Pretrained:
             size = max(1, BATCH_TOKENS[self.device.type] // len(inputs[waiting[-1]]))
             batch, waiting = waiting[-size:], waiting[:-size]
             padded = self.tokenizer.pad(
-                {"input_ids": [list(inputs[index]) for index in batch]}, padding_side="right", return_tensors="pt"
+                {"input_ids": [list(inputs[index]) for index in batch]},
+                padding_side="right",
+                return_tensors="pt",
             )
             yield batch, padded.to(self.device)

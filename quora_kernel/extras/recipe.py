@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from quora_kernel.runtime.options import KernelSettings, check_key, flatten_keys, option, option_values
+from quora_kernel.runtime.options import (
+    KernelSettings,
+    check_key,
+    flatten_keys,
+    option,
+    option_values,
+)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,10 @@ class AttentiveLstm(nn.Module):
         self.recurrent = Recurrent(LSTM_CELL, embedding_width, hidden, ChannelDropout(0.15))
         self.attention = Attention(2 * hidden)
         self.head = nn.Sequential(
-            nn.Linear(4 * hidden + statistics_width, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1)
+            nn.Linear(4 * hidden + statistics_width, 64),
+            nn.ReLU(),
+            nn.Dropout(0.1),
+            nn.Linear(64, 1),
         )
 
     def forward(self, batch: Batch) -> Tensor:

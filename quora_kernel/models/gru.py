@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from quora_kernel.engine.scan import Cell
 
 
-def gru_formula(given: Sequence[Tensor], recalled: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+def gru_formula(
+    given: Sequence[Tensor], recalled: Sequence[Tensor], memory: Tensor
+) -> tuple[Tensor, Tensor]:
     reset, update = (given[0] + recalled[0]).sigmoid(), (given[1] + recalled[1]).sigmoid()
     new = (given[2] + reset * recalled[2]).tanh()
     state = new + update * (memory - new)

@@ -12,7 +12,11 @@ class Dense(nn.Linear):
     """The `nn.Linear` for large inputs, and for word vectors and states, which may be in half precision."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return affine(inputs, self.weight, self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias)
+        return affine(
+            inputs,
+            self.weight,
+            self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias,
+        )
 
 
 class WideDropout(nn.Dropout):
@@ -34,7 +38,11 @@ class ChannelDropout(nn.Dropout):
     """
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return vectors * super().forward(torch.ones_like(vectors[..., :1, :])) if self.training else vectors
+        return (
+            vectors * super().forward(torch.ones_like(vectors[..., :1, :]))
+            if self.training
+            else vectors
+        )
 
 
 class Attention(nn.Module):
@@ -45,7 +53,9 @@ class Attention(nn.Module):
         self.score = nn.Linear(width, 1, bias=False)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        weights = self.score(states).mT.masked_fill(~mask[:, None], -torch.inf).softmax(-1)  # (rows, 1, steps)
+        weights = (
+            self.score(states).mT.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
+        )  # (rows, 1, steps)
         pooled: Tensor = (weights @ states)[:, 0]
         return pooled
 
@@ -53,9 +63,16 @@ class Attention(nn.Module):
 def take_any_precision(network: nn.Module) -> None:
     """Let torch's own layers take vectors and states in 16 bits, so that a network runs on any machine."""
     for name, layer in network.named_modules():
-        if type(layer).__module__.startswith("torch") and list(layer.parameters(False)) and "directions." not in name:
+        if (
+            type(layer).__module__.startswith("torch")
+            and list(layer.parameters(False))
+            and "directions." not in name
+        ):
             layer.register_forward_pre_hook(widen)
 
 
 def widen(layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(one.float() if isinstance(one, Tensor) and one.is_floating_point() else one for one in inputs)
+    return tuple(
+        one.float() if isinstance(one, Tensor) and one.is_floating_point() else one
+        for one in inputs
+    )

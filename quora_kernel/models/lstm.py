@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from quora_kernel.engine.scan import Cell
 
 
-def lstm_formula(given: Sequence[Tensor], recalled: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+def lstm_formula(
+    given: Sequence[Tensor], recalled: Sequence[Tensor], memory: Tensor
+) -> tuple[Tensor, Tensor]:
     admit, forget, new, show = (one + other for one, other in zip(given, recalled, strict=True))
     memory = forget.sigmoid() * memory + admit.sigmoid() * new.tanh()
     return show.sigmoid() * memory.tanh(), memory

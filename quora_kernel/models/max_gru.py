@@ -11,7 +11,9 @@ class MaxGru(nn.Module):
     def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
         super().__init__()
         self.recurrent = Recurrent(GRU_CELL, embedding_width, hidden, ChannelDropout(0.05))
-        self.head = nn.Sequential(nn.Linear(2 * hidden, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1))
+        self.head = nn.Sequential(
+            nn.Linear(2 * hidden, 64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1)
+        )
 
     def forward(self, batch: Batch) -> Tensor:
         logits: Tensor = self.head(batch.pool(batch.read(self.recurrent)).max)

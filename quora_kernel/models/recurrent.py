@@ -12,15 +12,21 @@ from quora_kernel.engine.scan import Cell
 class Recurrent(nn.Module):
     """Run it with `batch.read`. `word_layers` see each word's vector alone, and so once for each distinct word."""
 
-    def __init__(self, cell: Cell, width: int, hidden: int, word_layers: nn.Module | None = None) -> None:
+    def __init__(
+        self, cell: Cell, width: int, hidden: int, word_layers: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.cell, self.width, self.hidden = cell, width, hidden
         self.word_layers = word_layers or nn.Identity()
         # A GPU's tensor cores want a multiple of 8 columns. The spare ones only ever meet zeros.
-        self.directions = nn.ModuleList(cell.module(round_up(width, 8), hidden, batch_first=True) for _ in range(2))
+        self.directions = nn.ModuleList(
+            cell.module(round_up(width, 8), hidden, batch_first=True) for _ in range(2)
+        )
 
     def forward(self, *inputs: object) -> Tensor:
-        raise TypeError("a Recurrent is not called: write batch.read(layer), or batch.read(layer, states)")
+        raise TypeError(
+            "a Recurrent is not called: write batch.read(layer), or batch.read(layer, states)"
+        )
 
     def both(self, name: str) -> Tensor:
         """One of the RNN's weights, as (2 directions, gates, hidden, ...)."""
@@ -30,7 +36,9 @@ class Recurrent(nn.Module):
     def project(self, inputs: Tensor) -> Tensor:
         """(..., 2 directions, gates, hidden): the input's share of the gates."""
         weight, bias = self.both("weight_ih").flatten(0, 2), self.both("bias_ih")
-        return affine(pad_to(inputs, 8), weight, bias.flatten()).view(*inputs.shape[:-1], *bias.shape)
+        return affine(pad_to(inputs, 8), weight, bias.flatten()).view(
+            *inputs.shape[:-1], *bias.shape
+        )
 
 
 class Pools(NamedTuple):

@@ -12,7 +12,9 @@ class StatsGru(nn.Module):
     def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
         super().__init__()
         self.recurrent = Recurrent(GRU_CELL, embedding_width, hidden)
-        self.statistics = nn.Sequential(nn.Linear(statistics_width, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU())
+        self.statistics = nn.Sequential(
+            nn.Linear(statistics_width, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU()
+        )
         joined = 4 * 2 * hidden + 16
         self.head = nn.Sequential(
             nn.BatchNorm1d(joined), nn.ReLU(), WideDropout(0.25), Dense(joined, 64),
@@ -20,7 +22,9 @@ class StatsGru(nn.Module):
         )  # fmt: skip
 
     def forward(self, batch: Batch) -> Tensor:
-        states = batch.read(self.recurrent)  # for plain PyTorch, batch.padded(states) gives a tensor and a mask
+        states = batch.read(
+            self.recurrent
+        )  # for plain PyTorch, batch.padded(states) gives a tensor and a mask
         pools = batch.pool(states)  # max, mean, first and last, each (rows, 2 * hidden)
         logits: Tensor = self.head(torch.cat([*pools, self.statistics(batch.statistics)], 1))
         return logits[:, 0]

@@ -43,11 +43,18 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.strength, self.most_sincere = strength, most_sincere
 
     def fit(self, texts: Sequence[str], labels: np.ndarray) -> Self:
-        classes = [np.random.default_rng(0).permutation(np.flatnonzero(np.asarray(labels) == one)) for one in (0, 1)]
+        classes = [
+            np.random.default_rng(0).permutation(np.flatnonzero(np.asarray(labels) == one))
+            for one in (0, 1)
+        ]
         rows = np.concatenate([own[: self.most_sincere] for own in classes])
         counts = count_terms([texts[row] for row in rows])
-        self.idf_ = np.stack([TfidfTransformer().fit(own).idf_ for own in counts]).astype(np.float32)
-        regression = LogisticRegression(C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0)
+        self.idf_ = np.stack([TfidfTransformer().fit(own).idf_ for own in counts]).astype(
+            np.float32
+        )
+        regression = LogisticRegression(
+            C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0
+        )
         regression.fit(self.weighted(counts), np.asarray(labels)[rows])
         kept = [min(1, self.most_sincere / len(own)) for own in classes]
         self.coef_, self.classes_ = regression.coef_[0], regression.classes_

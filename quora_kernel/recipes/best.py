@@ -33,5 +33,7 @@ PROJECTION = replace(
 TERMS = Method("terms", TfidfRegression, weight=0.4)
 
 BEST = Recipe(
-    "best", (ATTENTION, PROJECTION, CONVOLUTION, GRU, TERMS), RunSettings(models=17, threshold="auto:rank:0.93")
+    "best",
+    (ATTENTION, PROJECTION, CONVOLUTION, GRU, TERMS),
+    RunSettings(models=17, threshold="auto:rank:0.93"),
 )

@@ -24,4 +24,6 @@ WITH_WIKI_NEWS = Method(
 )
 WITH_PARAGRAM = replace(WITH_WIKI_NEWS, name="lstm-gru-paragram", files=("glove", "paragram"))
 
-LSTM_GRU = Recipe("lstm-gru", (WITH_WIKI_NEWS, WITH_PARAGRAM), RunSettings(models=2, threshold="auto:0.35"))
+LSTM_GRU = Recipe(
+    "lstm-gru", (WITH_WIKI_NEWS, WITH_PARAGRAM), RunSettings(models=2, threshold="auto:0.35")
+)

@@ -4,5 +4,7 @@ from quora_kernel.models.tfidf import TfidfRegression
 from quora_kernel.settings import Method, Recipe, RunSettings
 
 TFIDF = Recipe(
-    "tfidf", [Method("tfidf", TfidfRegression, weight=0.2)], RunSettings(models=1, threshold="auto:rank:0.93")
+    "tfidf",
+    [Method("tfidf", TfidfRegression, weight=0.2)],
+    RunSettings(models=1, threshold="auto:rank:0.93"),
 )

@@ -20,5 +20,7 @@ RICHER_PME = replace(
 )
 
 TRIO = Recipe(
-    "trio", (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU), RunSettings(models=18, threshold="auto:rank:0.93")
+    "trio",
+    (RICHER_PME, LSTM_CONV.methods[0], AVERAGED_GRU),
+    RunSettings(models=18, threshold="auto:rank:0.93"),
 )

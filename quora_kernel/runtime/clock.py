@@ -42,7 +42,9 @@ class Clock:
     def check(self) -> None:
         """End a run that is still preparing when its time is up."""
         if self.left() < 0:
-            raise KernelError(f"budget_seconds = {self.budget_seconds:g} does not even cover preparation")
+            raise KernelError(
+                f"budget_seconds = {self.budget_seconds:g} does not even cover preparation"
+            )
 
     def charge(self, stage: str, seconds: float) -> None:
         self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
@@ -61,7 +63,10 @@ class Clock:
         """Yields a function to tell the rows done to. It draws a bar if someone is watching, or else logs."""
         # Kaggle runs a saved notebook in Jupyter too, but only keeps its log.
         batch = os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch"
-        watched, last_line = not batch and (sys.stdout.isatty() or "ipykernel" in sys.modules), self.elapsed()
+        watched, last_line = (
+            not batch and (sys.stdout.isatty() or "ipykernel" in sys.modules),
+            self.elapsed(),
+        )
 
         def show(done: int) -> None:
             nonlocal last_line

@@ -11,7 +11,9 @@ class KernelError(Exception):
 
 def nearest(wrong: object, known: Iterable[str]) -> str:
     """A hint to end a message with, if a known word is much like `wrong`."""
-    return "".join(f"; the nearest is {word!r}" for word in get_close_matches(str(wrong), list(known), 1, 0.7))
+    return "".join(
+        f"; the nearest is {word!r}" for word in get_close_matches(str(wrong), list(known), 1, 0.7)
+    )
 
 
 @contextmanager

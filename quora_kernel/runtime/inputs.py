@@ -16,16 +16,26 @@ MOST_BRANCHES = 5000
 
 
 def missing_files(folder: Path, needed: Sequence[Sequence[str]]) -> list[str]:
-    return [names[0] for names in needed if not any(path.exists() for name in names for path in folder.glob(name))]
+    return [
+        names[0]
+        for names in needed
+        if not any(path.exists() for name in names for path in folder.glob(name))
+    ]
 
 
-def walk_input(folder: Path, route: tuple[str, ...], branches: int) -> Iterator[tuple[Path, tuple[str, ...]]]:
+def walk_input(
+    folder: Path, route: tuple[str, ...], branches: int
+) -> Iterator[tuple[Path, tuple[str, ...]]]:
     """Subfolders share `branches` evenly, so that a bushy data set can't use up the search."""
     with suppress(PermissionError), os.scandir(folder) as listing:
         entries = list(islice(listing, MOST_ENTRIES + 1 if route else None))
         if not route or len(entries) <= MOST_ENTRIES:
             yield folder.resolve(), route
-            names = [entry.name for entry in entries if not entry.name.startswith(".") and os.path.isdir(entry)]
+            names = [
+                entry.name
+                for entry in entries
+                if not entry.name.startswith(".") and os.path.isdir(entry)
+            ]
             for name in names if len(route) < DEEPEST_FOLDER and len(names) <= branches else ():
                 yield from walk_input(folder / name, (*route, name), branches // len(names))
 
@@ -36,20 +46,26 @@ def input_folders(given: str) -> dict[Path, tuple[str, ...]]:
     roots = {root.resolve() for name in searched if (root := Path(name).expanduser()).is_dir()}
     found = [pair for root in roots for pair in walk_input(root, (), MOST_BRANCHES)]
     if not found:
-        raise KernelError(f"there is no folder {' or '.join(searched)}; attach the data, or name it with --input")
+        raise KernelError(
+            f"there is no folder {' or '.join(searched)}; attach the data, or name it with --input"
+        )
     folders: dict[Path, tuple[str, ...]] = {}
     for folder, route in sorted(found, key=lambda pair: (len(pair[1]), pair[1])):
         folders.setdefault(folder, route)  # links may lead to it again
     return folders
 
 
-def find_input(given: str, needed: Sequence[Sequence[str]], last_choice: Sequence[Path] = ()) -> Path:
+def find_input(
+    given: str, needed: Sequence[Sequence[str]], last_choice: Sequence[Path] = ()
+) -> Path:
     """The folder that has the needed files: a competition's own before a data set's, and then the nearest.
 
     `needed` has groups of names or patterns, and one of each group must be there.
     """
     if given and len(missing_files(meant := Path(given).expanduser(), needed)) < len(needed):
-        folders: dict[Path, tuple[str, ...]] = {meant: ()}  # it has some of them, so nothing below takes its place
+        folders: dict[Path, tuple[str, ...]] = {
+            meant: ()
+        }  # it has some of them, so nothing below takes its place
     else:
         folders = input_folders(given)
     fitting = sorted(
@@ -61,7 +77,9 @@ def find_input(given: str, needed: Sequence[Sequence[str]], last_choice: Sequenc
         closest = min(folders, key=lambda folder: len(missing_files(folder, needed)))
         raise KernelError(f"{closest}: missing {', '.join(missing_files(closest, needed))}")
     if len(fitting) > 1 and fitting[0][0] == fitting[1][0]:
-        raise KernelError(f"both {fitting[0][1]} and {fitting[1][1]} fit; choose with --input or the setting `input`")
+        raise KernelError(
+            f"both {fitting[0][1]} and {fitting[1][1]} fit; choose with --input or the setting `input`"
+        )
     return fitting[0][1]
 
 
@@ -72,7 +90,11 @@ def find_table(folder: Path, stem: str) -> Path:
 
 
 def model_folders(given_input: str) -> dict[Path, tuple[str, ...]]:
-    return {folder: route for folder, route in input_folders(given_input).items() if (folder / "config.json").exists()}
+    return {
+        folder: route
+        for folder, route in input_folders(given_input).items()
+        if (folder / "config.json").exists()
+    }
 
 
 def find_model(name: str, given_input: str) -> str:
@@ -87,7 +109,9 @@ def find_model(name: str, given_input: str) -> str:
     for folder, route in model_folders(given_input).items():
         version = int(folder.name) if folder.name.isdecimal() else 0
         for place, part in enumerate(route):
-            with_variation = part + "".join(route[place + 2 : place + 3])  # bert/pytorch/large-cased
+            with_variation = part + "".join(
+                route[place + 2 : place + 3]
+            )  # bert/pytorch/large-cased
             if wanted & {letters(part), letters(with_variation)}:
                 found.append((len(route) - place, -version, str(folder)))
     return min(found)[-1] if found else name

@@ -24,7 +24,9 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     except OSError as error:
         free = shutil.disk_usage(path.parent).free
-        raise KernelError(f"can't write {path}, on a disk with {free / 1e6:,.0f} MB free: {error}") from None
+        raise KernelError(
+            f"can't write {path}, on a disk with {free / 1e6:,.0f} MB free: {error}"
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -45,7 +47,9 @@ def set_aside(folder: Path, names: Iterable[str]) -> Path | None:
     """Move those of the files that exist into a new folder of earlier-runs/, and return that."""
     if not (earlier := [name for name in names if (folder / name).exists()]):
         return None
-    aside = next(path for number in count(1) if not (path := folder / "earlier-runs" / str(number)).exists())
+    aside = next(
+        path for number in count(1) if not (path := folder / "earlier-runs" / str(number)).exists()
+    )
     aside.mkdir(parents=True)
     for name in earlier:
         (folder / name).rename(aside / name)

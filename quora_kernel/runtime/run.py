@@ -39,13 +39,22 @@ class Run:
     def hardware(self, threads: int, dtype: torch.dtype | None = None) -> str:
         first = self.devices[0]
         cpu = f"{threads} CPU core{'s' * (threads > 1)}"
-        name = cpu if first == "cpu" else f"{len(self.devices)} x {torch.cuda.get_device_name(first)}"
-        return f"{name}, {str(dtype or product_dtype(self.recipe.run, first)).removeprefix('torch.')}"
+        name = (
+            cpu if first == "cpu" else f"{len(self.devices)} x {torch.cuda.get_device_name(first)}"
+        )
+        return (
+            f"{name}, {str(dtype or product_dtype(self.recipe.run, first)).removeprefix('torch.')}"
+        )
 
     def write_record(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         """Write run.json, and return what it holds."""
         stages = {stage: round(seconds, 3) for stage, seconds in self.clock.stage_seconds.items()}
-        record = {"recipe": self.recipe.name, **facts, "gave_up": self.gave_up, "device": self.devices[0].split(":")[0]}
+        record = {
+            "recipe": self.recipe.name,
+            **facts,
+            "gave_up": self.gave_up,
+            "device": self.devices[0].split(":")[0],
+        }
         record |= {"seconds": round(self.clock.elapsed(), 2), "stage_seconds": stages}
         record |= {"settings": self.recipe.settings(), "versions": self.versions}
         write_json(self.folder / "run.json", record)
@@ -70,20 +79,30 @@ def run_script(
 ) -> dict[str, Any]:
     """Call `run` on the recipe, as `settings` and then the command line change it. Returns run.json."""
     parser = argparse.ArgumentParser(description="Train the models and write submission.csv.")
-    parser.add_argument("--input", metavar="DIR", help="the competition's files (default: search Kaggle's mounts)")
+    parser.add_argument(
+        "--input", metavar="DIR", help="the competition's files (default: search Kaggle's mounts)"
+    )
     parser.add_argument("--output", metavar="DIR", help="where to write (default: here)")
-    parser.add_argument("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="change settings")
-    is_program = script and Path(script).resolve() == Path(sys.argv[0]).resolve()  # a cell has the notebook's argv
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="change settings"
+    )
+    is_program = (
+        script and Path(script).resolve() == Path(sys.argv[0]).resolve()
+    )  # a cell has the notebook's argv
     given = vars(parser.parse_args(sys.argv[1:] if is_program else []))
     if is_program:
         gc.freeze()  # or Python would spend half a second on torch's objects, in collecting garbage and as it leaves
     gc.set_threshold(700)  # as usual again, now that the imports are done
     with exit_on_failure():
-        changes = parse_assignments(given.pop("set")) | {key: value for key, value in given.items() if value}
+        changes = parse_assignments(given.pop("set")) | {
+            key: value for key, value in given.items() if value
+        }
         try:
             recipe = recipe.changed(settings, changes)
         except KernelError:  # the last run's submission must not pass for this one's
-            with claimed(folder := Path(str({"output": ".", **settings, **changes}["output"])).expanduser()):
+            with claimed(
+                folder := Path(str({"output": ".", **settings, **changes}["output"])).expanduser()
+            ):
                 set_aside(folder, OUTPUT_FILES)
             raise
         return run(recipe, started)

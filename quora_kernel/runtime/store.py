@@ -39,11 +39,20 @@ def digest(*parts: str | bytes) -> str:
 def is_library(file: str) -> bool:
     """Whether a source file is Python's own or an installed package's, other than this one."""
     installed = re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file)
-    return installed[1] != "quora_kernel" if installed else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    return (
+        installed[1] != "quora_kernel"
+        if installed
+        else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    )
 
 
 def names_in(code: CodeType, operation: str) -> list[str]:
-    inner = [name for one in code.co_consts if isinstance(one, CodeType) for name in names_in(one, operation)]
+    inner = [
+        name
+        for one in code.co_consts
+        if isinstance(one, CodeType)
+        for name in names_in(one, operation)
+    ]
     return [one.argval for one in dis.get_instructions(code) if one.opname == operation] + inner
 
 
@@ -55,7 +64,9 @@ def fingerprint(*values: object) -> str:
         """What to pickle in place of a value, or None for the value itself."""
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
-        if isinstance(value, str | Path) and os.path.isfile(value):  # the code may read it as it runs
+        if isinstance(value, str | Path) and os.path.isfile(
+            value
+        ):  # the code may read it as it runs
             return [os.fsencode(value), os.path.getsize(value), os.path.getmtime(value)]
         if isinstance(value, str | bytes | int | float | tuple | list | dict | None):
             return None
@@ -66,10 +77,22 @@ def fingerprint(*values: object) -> str:
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, FunctionType) and not is_library((code := value.__code__).co_filename):
             named = [value.__globals__.get(name) for name in names_in(code, "LOAD_GLOBAL")]
-            specs = [find_spec(name.partition(".")[0]) for name in names_in(code, "IMPORT_NAME") if name]
-            local = [Path(f"{one.origin}") for one in specs if one and one.cached and not is_library(f"{one.origin}")]
-            nearby = [one for file in local for one in file.parent.glob("**/" * (file.stem == "__init__") + "*.py")]
-            imported = [path.read_bytes() for path in sorted(nearby)]  # what it imports as it runs can't be followed
+            specs = [
+                find_spec(name.partition(".")[0]) for name in names_in(code, "IMPORT_NAME") if name
+            ]
+            local = [
+                Path(f"{one.origin}")
+                for one in specs
+                if one and one.cached and not is_library(f"{one.origin}")
+            ]
+            nearby = [
+                one
+                for file in local
+                for one in file.parent.glob("**/" * (file.stem == "__init__") + "*.py")
+            ]
+            imported = [
+                path.read_bytes() for path in sorted(nearby)
+            ]  # what it imports as it runs can't be followed
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return [code, value.__defaults__, value.__kwdefaults__, cells, named, imported]
         if isinstance(value, type | ModuleType):
@@ -77,7 +100,11 @@ def fingerprint(*values: object) -> str:
             name, file = getattr(home, "__name__", ""), getattr(home, "__file__", None) or ""
             if name in sys.stdlib_module_names or is_library(file):
                 return value.__name__
-            members = {key: item for key, item in vars(value).items() if callable(item) or not key.startswith("__")}
+            members = {
+                key: item
+                for key, item in vars(value).items()
+                if callable(item) or not key.startswith("__")
+            }
             return [members, getattr(value, "__bases__", None)]
         if isinstance(value, Tensor | ir.Type):  # their pickles hold addresses and caches
             return [value.tolist() if isinstance(value, Tensor) else str(value)]
@@ -114,7 +141,11 @@ class Store:
     def has(self, *keys: Hashable) -> bool:
         """A file ends with its checksum. A damaged one counts as missing, and so is made again."""
         for key in (key for key in keys if key not in self.sound and self.path(key).exists()):
-            content = np.memmap(self.path(key), mode="r") if self.path(key).stat().st_size else np.zeros(0, np.uint8)
+            content = (
+                np.memmap(self.path(key), mode="r")
+                if self.path(key).stat().st_size
+                else np.zeros(0, np.uint8)
+            )
             if zlib.crc32(content[:-4].data).to_bytes(4) == content[-4:].tobytes():
                 self.sound.add(key)
         return self.sound.issuperset(keys)

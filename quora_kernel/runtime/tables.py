@@ -63,7 +63,9 @@ def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
             continue  # the rest of a CR CR LF, which ends one line
         number, line = number + 1, following
         if len(line) == LONGEST_ROW:
-            raise KernelError(f"{path}, line {number}: longer than the limit of {LONGEST_ROW:,} characters")
+            raise KernelError(
+                f"{path}, line {number}: longer than the limit of {LONGEST_ROW:,} characters"
+            )
         if (not line.isascii() or "\0" in line) and UNDECODED.search(line):
             raise KernelError(f"{path}, line {number}: not UTF-8 text; save the file as CSV UTF-8")
         yield line
@@ -83,7 +85,12 @@ def header_names(path: Path) -> set[str]:
     """The cells of the lines that may be the header, at any delimiter."""
     with open_table(path) as file:
         lines = islice(checked_lines(path, file), TITLE_LINES)
-        return {name for line in lines for delimiter in DELIMITERS for name in column_names(line, delimiter)}
+        return {
+            name
+            for line in lines
+            for delimiter in DELIMITERS
+            for name in column_names(line, delimiter)
+        }
 
 
 def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -100,12 +107,18 @@ def find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[i
         if names.count(column) != 1:
             problem = "two columns named" if column in names else "no column"
             shown = lines[index].strip()[:80]
-            raise KernelError(f"{path}, line {index + 1}: {problem} {column!r} in the header {shown!r}")
+            raise KernelError(
+                f"{path}, line {index + 1}: {problem} {column!r} in the header {shown!r}"
+            )
     return index, delimiter, names
 
 
 def read_rows(
-    path: Path, columns: Sequence[str], quoted_tabs: bool = True, optional: Sequence[str] = (), empty: bool = False
+    path: Path,
+    columns: Sequence[str],
+    quoted_tabs: bool = True,
+    optional: Sequence[str] = (),
+    empty: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's line and its cells, for `columns` and then `optional` ones. `empty` keeps rows of empty cells."""
     with open_table(path) as file:
@@ -116,11 +129,15 @@ def read_rows(
         places = [names.index(column) for column in columns]
         places += [names.index(name) if name in names else -1 for name in map(plain_name, optional)]
         width = max(place for place, name in enumerate(names) if name) + 1
-        spaced = top[index].count(f"{delimiter} ") >= width - 1  # then those spaces are not the cells' own
+        spaced = (
+            top[index].count(f"{delimiter} ") >= width - 1
+        )  # then those spaces are not the cells' own
         aligned = top[index].count(f" {delimiter}") >= width - 1  # nor are these
         quote = '"' if quoted_tabs or delimiter != "\t" else None
         rest = chain(top[index + 1 :], lines)
-        reader = csv.reader(rest, delimiter=delimiter, quotechar=quote, skipinitialspace=spaced, strict=True)
+        reader = csv.reader(
+            rest, delimiter=delimiter, quotechar=quote, skipinitialspace=spaced, strict=True
+        )
         line = index + 2
         try:
             for row in reader:
@@ -129,17 +146,26 @@ def read_rows(
                     if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
                         raise csv.Error(f"{len(row)} fields, where the header has {width}")
                     if len(joined) > LONGEST_FIELD and max(map(len, row)) > LONGEST_FIELD:
-                        raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,} characters")
+                        raise csv.Error(
+                            f"a field is longer than the limit of {LONGEST_FIELD:,} characters"
+                        )
                     if "\r" in joined:
                         row = [LINE_END.sub("\n", cell) for cell in row]
                     row.append("")
-                    yield line, [row[place].strip(" ") if aligned else row[place] for place in places]
+                    yield (
+                        line,
+                        [row[place].strip(" ") if aligned else row[place] for place in places],
+                    )
                 line = index + 2 + reader.line_num
         except csv.Error as error:
             with open_table(path) as again:
                 found = next(islice(checked_lines(path, again), line - 1, None), "").rstrip()[:120]
-            expected = 'a field with a quote or a delimiter must be in quotes, with "" for each of its own'
-            raise KernelError(f"{path}, line {line}: {error}; {expected}, and the line is: {found}") from None
+            expected = (
+                'a field with a quote or a delimiter must be in quotes, with "" for each of its own'
+            )
+            raise KernelError(
+                f"{path}, line {line}: {error}; {expected}, and the line is: {found}"
+            ) from None
 
 
 def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, list[str]]]:
@@ -149,7 +175,9 @@ def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, lis
         if not (name := name.strip()):
             raise KernelError(f"{path}, line {line}: the {key} is empty")
         if name in rows:
-            raise KernelError(f"{path}, line {line}: the {key} {name[:40]!r} repeats line {rows[name][0]}")
+            raise KernelError(
+                f"{path}, line {line}: the {key} {name[:40]!r} repeats line {rows[name][0]}"
+            )
         rows[name] = line, cells
     if not rows:
         raise KernelError(f"{path}: there are no rows under the header")

@@ -26,19 +26,33 @@ from joblib.externals.loky.backend import reduction
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.store import is_library
 
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}  # a job may ask for more
+ONE_THREAD = {
+    f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")
+}  # a job may ask for more
 scratch_directory = partial(TemporaryDirectory, prefix="quora-kernel-", ignore_cleanup_errors=True)
 
 
 def pickle_job(job: Callable[..., object]) -> bytes:
     """A script's functions go by value, with what they name. These kinds of thing need help with that."""
     reducers: dict[type, Callable[[Any], object]] = {
-        CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # keeps its file's name, for tracebacks
-        cached_property: lambda cached: (cached_property, (cached.func,), {"attrname": cached.attrname}),
+        CodeType: lambda code: (
+            marshal.loads,
+            (marshal.dumps(code),),
+        ),  # keeps its file's name, for tracebacks
+        cached_property: lambda cached: (
+            cached_property,
+            (cached.func,),
+            {"attrname": cached.attrname},
+        ),
         type(torch.ops): lambda _: (getattr, (torch, "ops")),
-        type(lru_cache(len)): lambda cached: (lru_cache(**cached.cache_parameters()), (cached.__wrapped__,)),
+        type(lru_cache(len)): lambda cached: (
+            lru_cache(**cached.cache_parameters()),
+            (cached.__wrapped__,),
+        ),
     }
-    alias = sys.modules.pop("__mp_main__")  # or pickle would look there for a function of SciPy's that we imported
+    alias = sys.modules.pop(
+        "__mp_main__"
+    )  # or pickle would look there for a function of SciPy's that we imported
     try:
         return bytes(reduction.dumps(job, reducers))
     finally:
@@ -52,12 +66,18 @@ def run_job(job: bytes, **plain: Any) -> tuple[Any, str, list[tuple[str, int | N
     except KernelError as error:
         return None, str(error), []
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not is_library(frame.filename)
+        ]
         calls = [(frame.filename, frame.lineno, frame.name) for frame in frames[1:][-6:]]
         return None, f"{type(error).__name__}: {error}", calls
 
 
-def result_of(future: Future[Any], prefix: str = "", tick: Callable[[], None] = lambda: None) -> Any:
+def result_of(
+    future: Future[Any], prefix: str = "", tick: Callable[[], None] = lambda: None
+) -> Any:
     """Waits for a job. Source lines are looked up here, since a worker can't see a notebook's cells."""
     while not wait([future], timeout=0.2).done:
         tick()
@@ -79,7 +99,9 @@ def set_up_worker(lifeline: Connection, scratch: Path) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(1)
 
-    gc.set_threshold(1_000_000)  # collecting as often as usual is a fifth of the time to import and compile
+    gc.set_threshold(
+        1_000_000
+    )  # collecting as often as usual is a fifth of the time to import and compile
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     # loky would stop to look for leaks, take training's buffers for one, and start a worker that must compile anew.
     loky.process_executor._get_memory_usage = lambda *_, **__: 0
@@ -95,15 +117,23 @@ class Worker:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.lifeline = scratch, Pipe(duplex=False)
-        self.counter = scratch / f"done-{id(self)}"  # a file in which its job can tell how far it has come
+        self.counter = (
+            scratch / f"done-{id(self)}"
+        )  # a file in which its job can tell how far it has come
         self.pool: loky.ProcessPoolExecutor | None = None
 
     def submit(self, job: Callable[..., object] | bytes, **plain: Any) -> Future[Any]:
         """A job that recurs is best pickled once, and given what varies as `plain` arguments, with no code in them."""
-        start = {"initializer": set_up_worker, "initargs": (self.lifeline[0], self.scratch), "env": ONE_THREAD}
+        start = {
+            "initializer": set_up_worker,
+            "initargs": (self.lifeline[0], self.scratch),
+            "env": ONE_THREAD,
+        }
         self.pool = self.pool or loky.ProcessPoolExecutor(max_workers=1, **start)
         try:
-            return self.pool.submit(run_job, job if isinstance(job, bytes) else pickle_job(job), **plain)  # type: ignore[no-any-return]
+            return self.pool.submit(
+                run_job, job if isinstance(job, bytes) else pickle_job(job), **plain
+            )  # type: ignore[no-any-return]
         except BrokenExecutor:  # it died while idle, which need cost no job
             self.close()
             return self.submit(job, **plain)

@@ -38,7 +38,10 @@ def facts_checksum(facts: Mapping[str, Any]) -> int:
 
 class ModelFolder:
     def __init__(self, path: Path, facts: dict[str, Any] | None = None) -> None:
-        self.path, self.facts = path, facts or {"format": MODEL_FORMAT, "version": __version__, "arrays": {}}
+        self.path, self.facts = (
+            path,
+            facts or {"format": MODEL_FORMAT, "version": __version__, "arrays": {}},
+        )
         self.opened: dict[tuple[Any, ...], Any] = {}
 
     def __setitem__(self, key: tuple[Any, ...], value: np.ndarray | Mapping[str, Any]) -> None:
@@ -68,11 +71,15 @@ class ModelFolder:
 def open_folder(path: Path) -> ModelFolder:
     """Every file is checked, so that damage can't pass for a prediction."""
     if not (path / "model.json").is_file():
-        raise KernelError(f"{path}: not a saved model, as it has no model.json; a run with save=true writes one")
+        raise KernelError(
+            f"{path}: not a saved model, as it has no model.json; a run with save=true writes one"
+        )
     try:
         folder = ModelFolder(path, facts := json.loads((path / "model.json").read_bytes()))
         if facts["format"] > MODEL_FORMAT:
-            raise KernelError(f"{path}: saved by quora-kernel {facts.get('version')}, in a newer format; upgrade")
+            raise KernelError(
+                f"{path}: saved by quora-kernel {facts.get('version')}, in a newer format; upgrade"
+            )
         if facts.pop("crc32") != facts_checksum(facts):
             raise ValueError
     except (ValueError, KeyError, TypeError):

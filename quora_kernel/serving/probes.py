@@ -30,9 +30,14 @@ def make_probes(texts: Sequence[str]) -> list[str]:
 
     firsts, lasts = (commonest((one[end] for one in split), 50) for end in (0, -1))
     middles = commonest(chain.from_iterable(split), PROBED_PIECES)
-    shuffled = rng.permutation(np.array(middles + sorted({*"".join(chain.from_iterable(split))}), object))
+    shuffled = rng.permutation(
+        np.array(middles + sorted({*"".join(chain.from_iterable(split))}), object)
+    )
     parts = np.split(shuffled, np.sort(rng.integers(len(shuffled), size=PROBES - 1)))
-    return [" ".join([first, *part, last]) for first, part, last in zip(cycle(firsts), parts, cycle(lasts[::-1]))]
+    return [
+        " ".join([first, *part, last])
+        for first, part, last in zip(cycle(firsts), parts, cycle(lasts[::-1]))
+    ]
 
 
 def hooks_of(method: Method) -> list[str]:
@@ -45,8 +50,12 @@ def responses(model: SavedModel, member: Member, probes: list[str]) -> dict[str,
     if method.clean:
         found["clean"] = hashes_of(clean_some(method.clean, probes))
     if method.features:
-        found["features"] = measure_some(method.features, count_features(method.features, probes[0]), probes)
-    return found | {"network": model.logits(probes[:NETWORK_PROBES], [member], exact=True)[member].clip(-30, 30)}
+        found["features"] = measure_some(
+            method.features, count_features(method.features, probes[0]), probes
+        )
+    return found | {
+        "network": model.logits(probes[:NETWORK_PROBES], [member], exact=True)[member].clip(-30, 30)
+    }
 
 
 def first_members(model: SavedModel) -> list[Member]:
@@ -56,7 +65,9 @@ def first_members(model: SavedModel) -> list[Member]:
 def differing_code(model: SavedModel, member: Member) -> str:
     """The first of "clean", "features" and "network" that has changed, or ""."""
     saved = model.folder["responses", member.method.name]
-    for name, now in responses(model, member, model.folder["probes",].tobytes().decode().split("\n")).items():
+    for name, now in responses(
+        model, member, model.folder["probes",].tobytes().decode().split("\n")
+    ).items():
         tolerance = {"clean": (0, 0), "features": (1e-6, 1e-9), "network": (2e-3, 2e-3)}[name]
         if now.shape != saved[name].shape or not np.allclose(now, saved[name], *tolerance):
             return name

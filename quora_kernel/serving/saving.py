@@ -41,9 +41,7 @@ def name_of(network: Any) -> str:
 def unsaveable(method: Method, probes: list[str]) -> str:
     """Why it can't be saved, or ""."""
     if method.is_classifier() and not hasattr(method.network, "load_state_dict"):
-        return (
-            "a classifier needs state_dict and load_state_dict, to give and take its arrays, since a pickle runs code"
-        )
+        return "a classifier needs state_dict and load_state_dict, to give and take its arrays, since a pickle runs code"
     for name, hook in ((name, getattr(method, name)) for name in hooks_of(method)):
         if any(repr(hook(one)) != repr(hook(one)) for one in probes[:50]):
             return f"its {name} gives another result each time"
@@ -57,12 +55,17 @@ def refuse_saving(method: Method, why: str) -> None:
 
 def arrays_of(network: torch.nn.Module) -> dict[str, np.ndarray]:
     state = network.state_dict()
-    return {name: (one.float() if one.dtype == torch.bfloat16 else one).numpy() for name, one in state.items()}
+    return {
+        name: (one.float() if one.dtype == torch.bfloat16 else one).numpy()
+        for name, one in state.items()
+    }
 
 
 def knots(values: np.ndarray, results: np.ndarray) -> np.ndarray:
     """For `np.interp`, to go from the one to the other."""
-    picks = np.argsort(values)[np.linspace(0, len(values) - 1, min(len(values), RANK_KNOTS)).round().astype(int)]
+    picks = np.argsort(values)[
+        np.linspace(0, len(values) - 1, min(len(values), RANK_KNOTS)).round().astype(int)
+    ]
     return np.stack([values[picks], results[picks]])
 
 
@@ -71,12 +74,18 @@ class Saver(Preparation):
 
     def __init__(self, preparation: Preparation, recipe: Recipe, run: Run) -> None:
         super().__init__(**vars(preparation))
-        self.recipe, self.output, self.probes = recipe, run.folder, make_probes(self.questions.texts)
+        self.recipe, self.output, self.probes = (
+            recipe,
+            run.folder,
+            make_probes(self.questions.texts),
+        )
         for method in recipe.methods:
             refuse_saving(method, unsaveable(method, self.probes))
         for stale in run.folder.glob(f"{DRAFT}*/draft"):  # of a run that was killed
             shutil.rmtree(stale.parent)
-        self.draft = TemporaryDirectory(prefix=DRAFT, dir=run.folder)  # it goes with this object, if the run fails
+        self.draft = TemporaryDirectory(
+            prefix=DRAFT, dir=run.folder
+        )  # it goes with this object, if the run fails
         self.saved = ModelFolder(Path(self.draft.name, "draft"))
         self.saved.path.mkdir()
         self.text_of: dict[str, str] = {}
@@ -86,20 +95,33 @@ class Saver(Preparation):
         for member, own in zip(members, files := super().prepare(members), strict=True):
             if not (member.turn or (method := member.method).is_classifier()):
                 arrays = {name: torch.from_numpy(map_array(path)) for name, path in own.items()}
-                network = Model(Dataset(arrays, method, "padded", torch.float32), member.seed, 1).network
-                others = [name for name, value in network.state_dict().items() if not isinstance(value, torch.Tensor)]
+                network = Model(
+                    Dataset(arrays, method, "padded", torch.float32), member.seed, 1
+                ).network
+                others = [
+                    name
+                    for name, value in network.state_dict().items()
+                    if not isinstance(value, torch.Tensor)
+                ]
                 refuse_saving(method, f"its {others[0]} is not a tensor" if others else "")
         return files
 
-    def store_vectors(self, store: Store, blocks: list[Block], methods: list[Method], lexicon: Lexicon) -> None:
+    def store_vectors(
+        self, store: Store, blocks: list[Block], methods: list[Method], lexicon: Lexicon
+    ) -> None:
         saved, text = self.saved, methods[0].name
         lexicon = WideLexicon(lexicon.corpus, lexicon.folder, lexicon.steps, lexicon.tick)
         super().store_vectors(store, blocks, methods, lexicon)
         with self.clock.stage("save"):
             save_words(saved, text, lexicon, blocks)
-            for block in (one for one in blocks if isinstance(one, FileBlock) and one.unknown != "zero"):
+            for block in (
+                one for one in blocks if isinstance(one, FileBlock) and one.unknown != "zero"
+            ):
                 ids = unfound(block, lexicon)[: None if block.unknown == "noise" else 1]
-                saved[text, "noise-ids", block], saved[text, "noise", block] = ids, store[block][ids]
+                saved[text, "noise-ids", block], saved[text, "noise", block] = (
+                    ids,
+                    store[block][ids],
+                )
 
     def fill(self, store: Store, members: Sequence[Member]) -> None:
         super().fill(store, members)
@@ -114,7 +136,9 @@ class Saver(Preparation):
                     saved[text, *narrowed_key(member, "axes")] = store[narrowed_key(member, "axes")]
                 if limit := method.vocabulary_limit:  # with a last entry for the words that are new
                     size = np.count_nonzero(store["words"] == ord(" ")) + 2
-                    saved[text, "kept", limit] = np.bincount(store["tokens", limit], minlength=size) > 0
+                    saved[text, "kept", limit] = (
+                        np.bincount(store["tokens", limit], minlength=size) > 0
+                    )
                 if method.statistics != "none":
                     saved[text, "statistics"] = store["scaling"]
                 if method.features:
@@ -124,7 +148,9 @@ class Saver(Preparation):
     def save_weights(self, fit: Fit) -> dict[str, Any]:
         """Those of the epochs that its prediction is the mean of. Returns its entry in model.json."""
         member, widths = fit.member, []
-        epochs = [one for one in fit.epochs[-len(member.method.epoch_weights) :] if one.wanted is not None]
+        epochs = [
+            one for one in fit.epochs[-len(member.method.epoch_weights) :] if one.wanted is not None
+        ]
         for number, epoch in enumerate(epochs):
             if member.method.is_classifier():
                 arrays = dict(np.load(io.BytesIO(epoch.checkpoint)))
@@ -132,7 +158,11 @@ class Saver(Preparation):
                 (model,) = load_models([replace(fit, checkpoint=epoch.checkpoint)], "cpu")
                 arrays, widths = arrays_of(model.predictor()), model.dataset.widths
             self.saved["weights", member.number, number] = arrays
-        return vars(member) | {"method": member.method.name, "epochs": len(epochs), "widths": widths}
+        return vars(member) | {
+            "method": member.method.name,
+            "epochs": len(epochs),
+            "widths": widths,
+        }
 
     def classes(self) -> list[Any]:
         positive = self.recipe.run.positive
@@ -152,13 +182,21 @@ class Saver(Preparation):
             for member, own in predicted.items():
                 saved["ranks", member.number] = knots(own, ranked[member])
             saved["ranks", "ensemble"] = knots(average(ranked, "mean"), average(predicted, "rank"))
-        methods = [one for one in recipe.methods if any(fit.member.method.name == one.name for fit in fits)]
-        recipe = replace(recipe, methods=methods, run=replace(recipe.run, device="cpu", engine="auto"))
+        methods = [
+            one for one in recipe.methods if any(fit.member.method.name == one.name for fit in fits)
+        ]
+        recipe = replace(
+            recipe, methods=methods, run=replace(recipe.run, device="cpu", engine="auto")
+        )
         saved.facts |= {
             "recipe": recipe.name,
             "threshold": threshold,
             "classes": self.classes(),
-            "settings": {key: value for key, value in recipe.settings().items() if key not in UNSAVED_SETTINGS},
+            "settings": {
+                key: value
+                for key, value in recipe.settings().items()
+                if key not in UNSAVED_SETTINGS
+            },
             "methods": {
                 one.name: {
                     "network": name_of(one.network),

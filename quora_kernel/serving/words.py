@@ -8,14 +8,23 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from quora_kernel.data.embedding import Block, FastTextBlock, FileBlock, Lexicon, file_block, flag_block
+from quora_kernel.data.embedding import (
+    Block,
+    FastTextBlock,
+    FileBlock,
+    Lexicon,
+    file_block,
+    flag_block,
+)
 from quora_kernel.data.fasttext import subwords_of
 from quora_kernel.data.look_up import LONGEST_CORRECTED, correctable, look_up, wanted_keys
 from quora_kernel.data.tokens import TOKEN
 from quora_kernel.data.vector_files import Vectors, read_vectors
 from quora_kernel.serving.folder import ModelFolder
 
-OTHER_WORDS = 100_000  # of each file, besides those of the training text; files list the commonest first
+OTHER_WORDS = (
+    100_000  # of each file, besides those of the training text; files list the commonest first
+)
 
 
 class WantedAndCommonest:
@@ -33,7 +42,9 @@ class WantedAndCommonest:
 class WideLexicon(Lexicon):
     def vectors(self, file: str) -> Vectors:
         if file not in self.loaded:
-            self.loaded[file] = read_vectors(self.folder, file, WantedAndCommonest(self.wanted), self.tick)
+            self.loaded[file] = read_vectors(
+                self.folder, file, WantedAndCommonest(self.wanted), self.tick
+            )
         return self.loaded[file]
 
 
@@ -50,8 +61,12 @@ def hash_index(texts: Iterable[str], owners: np.ndarray) -> np.ndarray:
 def owners_in(index: np.ndarray, texts: Iterable[str]) -> list[int]:
     """In order. A hash may bring a stray one, which the look-up then passes over."""
     hashes = hashes_of(texts)
-    spans = zip(*(index[0].searchsorted(hashes, side).tolist() for side in ("left", "right")), strict=True)
-    return sorted({owner for start, end in spans if start < end for owner in index[1, start:end].tolist()})
+    spans = zip(
+        *(index[0].searchsorted(hashes, side).tolist() for side in ("left", "right")), strict=True
+    )
+    return sorted(
+        {owner for start, end in spans if start < end for owner in index[1, start:end].tolist()}
+    )
 
 
 def shortened(word: str) -> list[str]:
@@ -63,26 +78,42 @@ def as_bytes(words: Iterable[str]) -> np.ndarray:
     return np.frombuffer(" ".join(words).encode(), np.uint8)
 
 
-def save_words(folder: ModelFolder, text: str, lexicon: WideLexicon, blocks: Sequence[Block]) -> None:
+def save_words(
+    folder: ModelFolder, text: str, lexicon: WideLexicon, blocks: Sequence[Block]
+) -> None:
     """The vocabulary; and of each file, the rows that it uses and the commonest others."""
     folder[text, "words"] = as_bytes(lexicon.words)
-    uses = dict.fromkeys((file, one.steps) for one in blocks if isinstance(one, FileBlock) for file in one.files)
+    uses = dict.fromkeys(
+        (file, one.steps) for one in blocks if isinstance(one, FileBlock) for file in one.files
+    )
     for file in dict.fromkeys(file for file, _ in uses):
         vectors = lexicon.vectors(file)
         rows_by = {steps: lexicon.rows(file, steps) for own, steps in uses if own == file}
         used = set(np.concatenate(list(rows_by.values())).tolist()) - {-1}
-        others = [row for key, row in vectors.row_of.items() if row not in used and key.isprintable()]
+        others = [
+            row for key, row in vectors.row_of.items() if row not in used and key.isprintable()
+        ]
         kept = np.array(sorted([*used, *others[:OTHER_WORDS]]))
         key_of = {row: key for key, row in vectors.row_of.items()}
         keys = [key_of[row] for row in kept.tolist()]
-        folder[text, "keys", file], folder[text, "vectors", file] = as_bytes(keys), vectors.values[kept]
+        folder[text, "keys", file], folder[text, "vectors", file] = (
+            as_bytes(keys),
+            vectors.values[kept],
+        )
         folder[text, "key-index", file] = hash_index(map(str.lower, keys), np.arange(len(keys)))
         for steps, rows in rows_by.items():
-            folder[text, "rows", file, steps] = np.where(rows < 0, -1, kept.searchsorted(rows)).astype(np.int32)
+            folder[text, "rows", file, steps] = np.where(
+                rows < 0, -1, kept.searchsorted(rows)
+            ).astype(np.int32)
     if any("one-edit" in steps for _, steps in uses):
-        near = [one.lower() if one.isalpha() and len(one) <= LONGEST_CORRECTED + 1 else "" for one in lexicon.words]
+        near = [
+            one.lower() if one.isalpha() and len(one) <= LONGEST_CORRECTED + 1 else ""
+            for one in lexicon.words
+        ]
         owners = np.repeat(np.arange(len(near)), [len(word) + 1 if word else 0 for word in near])
-        folder[text, "edit-index"] = hash_index((form for word in near if word for form in shortened(word)), owners)
+        folder[text, "edit-index"] = hash_index(
+            (form for word in near if word for form in shortened(word)), owners
+        )
 
 
 class Vocabulary:
@@ -105,15 +136,22 @@ class Vocabulary:
 
     def look_up(self, words: Sequence[str], file: str, steps: tuple[str, ...]) -> np.ndarray:
         """The look-up of training, among the few keys that these words could ask for."""
-        rows, keys = owners_in(self["key-index", file], wanted_keys(words, steps)), self.listed("keys", file)
+        rows, keys = (
+            owners_in(self["key-index", file], wanted_keys(words, steps)),
+            self.listed("keys", file),
+        )
         return look_up(words, {keys[row]: row for row in rows}, steps)
 
     def rows_of_new(self, words: Sequence[str], file: str, steps: tuple[str, ...]) -> np.ndarray:
         """A spelling is corrected to a word of the vocabulary only, so that no text depends on its neighbours."""
         before = steps[: steps.index("one-edit")] if "one-edit" in steps else steps
         rows = self.look_up(words, file, before)
-        if before != steps and (missing := [words[place] for place in np.flatnonzero(rows < 0).tolist()]):
-            forms = (form for word in missing if correctable(word) for form in shortened(word.lower()))
+        if before != steps and (
+            missing := [words[place] for place in np.flatnonzero(rows < 0).tolist()]
+        ):
+            forms = (
+                form for word in missing if correctable(word) for form in shortened(word.lower())
+            )
             near = [self.listed("words")[one] for one in owners_in(self["edit-index",], forms)]
             rows[rows < 0] = self.look_up([*near, *missing], file, steps)[len(near) :]
         return rows
@@ -123,7 +161,12 @@ class SavedLexicon(Lexicon):
     """A saved model's view of some new texts' words. Those that training never saw share the id after the last."""
 
     def __init__(self, vocabulary: Vocabulary, words: list[str]) -> None:
-        self.vocabulary, self.words, self.looked_up, size = vocabulary, words, {}, len(vocabulary.id_of)
+        self.vocabulary, self.words, self.looked_up, size = (
+            vocabulary,
+            words,
+            {},
+            len(vocabulary.id_of),
+        )
         self.ids = np.array([vocabulary.id_of.get(word, size) for word in words])
         self.known, self.blocks = self.ids < size, dict[Block, np.ndarray]()
         self.new = [words[place] for place in np.flatnonzero(~self.known)]
@@ -133,7 +176,9 @@ class SavedLexicon(Lexicon):
 
     def rows(self, file: str, steps: tuple[str, ...]) -> np.ndarray:
         if (file, steps) not in self.looked_up:
-            rows = self.looked_up[file, steps] = self.vocabulary["rows", file, steps].take(self.ids, mode="clip")
+            rows = self.looked_up[file, steps] = self.vocabulary["rows", file, steps].take(
+                self.ids, mode="clip"
+            )
             if self.new:
                 rows[~self.known] = self.vocabulary.rows_of_new(self.new, file, steps)
         return self.looked_up[file, steps]

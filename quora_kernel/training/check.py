@@ -25,7 +25,9 @@ MIXES_QUESTIONS = (
 SEES_PADDING = "a question's prediction depends on how far it is padded; batch.padded() gives a mask to prevent that"
 
 
-def check_method(method: Method, width: int, engine: str, dtype: torch.dtype, device: str = "cpu") -> str:
+def check_method(
+    method: Method, width: int, engine: str, dtype: torch.dtype, device: str = "cpu"
+) -> str:
     """Raises an error, or returns a warning or "". `width` is the embedding's."""
     if method.is_classifier():
         check_classifier(method.network)
@@ -33,12 +35,20 @@ def check_method(method: Method, width: int, engine: str, dtype: torch.dtype, de
     counts = {"all": 92, "counts": COUNT_COLUMNS, "none": 0}[method.statistics]
     if method.features:
         counts += count_features(method.features, "Why is the sky blue?")
-    generator, cap = torch.Generator().manual_seed(0), max(method.train_length, method.predict_length)
+    generator, cap = (
+        torch.Generator().manual_seed(0),
+        max(method.train_length, method.predict_length),
+    )
     lengths = np.array([cap, 11, 9, 8, 8, 6, 2, 1]).clip(max=cap)
     offsets, rows = torch.from_numpy(offsets_of(lengths)), torch.arange(len(lengths))
     vectors = torch.randn(int(lengths.sum()) + 1, width, generator=generator)
     statistics = torch.randn(len(lengths), counts or 1, generator=generator)
-    arrays = {"tokens": torch.arange(1, len(vectors)), "offsets": offsets, "block": vectors, "statistics": statistics}
+    arrays = {
+        "tokens": torch.arange(1, len(vectors)),
+        "offsets": offsets,
+        "block": vectors,
+        "statistics": statistics,
+    }
     arrays, rows = {name: array.to(device) for name, array in arrays.items()}, rows.to(device)
     method = replace(method, statistics="all", synonym_rate=0)
     model = Model(Dataset(arrays, method, engine, dtype), seed=0, epoch_steps=1)
@@ -46,25 +56,45 @@ def check_method(method: Method, width: int, engine: str, dtype: torch.dtype, de
     def logits(dataset: Dataset, rows: Tensor) -> Tensor:
         result = model.network(dataset.batch(rows, int(lengths[rows[0]])))
         if getattr(result, "shape", None) != rows.shape:
-            found = f"the shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
-            raise KernelError(f"the network must return a logit for each row, ({len(rows)},), and not {found}")
+            found = (
+                f"the shape {tuple(result.shape)}"
+                if isinstance(result, Tensor)
+                else type(result).__name__
+            )
+            raise KernelError(
+                f"the network must return a logit for each row, ({len(rows)},), and not {found}"
+            )
         return result.float()  # type: ignore[no-any-return]
 
     loss = loss_of(logits(model.dataset, rows), (rows % 2).float(), method)
-    if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad and loss.isfinite()):
-        raise KernelError(f"the loss must be one finite number with a gradient, and not {loss!r:.80}")
+    if not (
+        isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad and loss.isfinite()
+    ):
+        raise KernelError(
+            f"the loss must be one finite number with a gradient, and not {loss!r:.80}"
+        )
     loss.backward()
     if device != "cpu":  # the rest needs sums that come out the same each time
         return ""
     model.network.eval()
     with torch.no_grad():
-        plain, before = Dataset(arrays, method, "padded", torch.float32), logits(model.dataset, rows)
-        sees_padding = not torch.allclose(logits(plain, rows)[4:], logits(plain, rows[4:]), 1e-4, 1e-5)
+        plain, before = (
+            Dataset(arrays, method, "padded", torch.float32),
+            logits(model.dataset, rows),
+        )
+        sees_padding = not torch.allclose(
+            logits(plain, rows)[4:], logits(plain, rows[4:]), 1e-4, 1e-5
+        )
         if not before.equal(logits(model.dataset, rows)):
-            raise KernelError("it predicts at random; F.dropout needs training=self.training, or use nn.Dropout")
+            raise KernelError(
+                "it predicts at random; F.dropout needs training=self.training, or use nn.Dropout"
+            )
         # Every other question changes. No shape does, so the rest must come out the same even in bf16.
         changed = torch.from_numpy(np.repeat(rows.numpy() % 2 == 0, lengths))
-        arrays["tokens"][changed], statistics[::2] = arrays["tokens"][changed].roll(1), -3 * statistics[::2]
+        arrays["tokens"][changed], statistics[::2] = (
+            arrays["tokens"][changed].roll(1),
+            -3 * statistics[::2],
+        )
         vectors[1:][changed] *= -3
         if not torch.allclose(before[1::2], logits(model.dataset, rows)[1::2], 1e-6, 1e-7):
             raise KernelError(MIXES_QUESTIONS)

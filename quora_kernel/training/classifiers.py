@@ -43,26 +43,41 @@ def seeded_copy(classifier: Any, seed: int) -> Any:
     from sklearn.base import clone
 
     copy = clone(classifier() if isinstance(classifier, type) else classifier)
-    unseeded = [key for key, value in copy.get_params().items() if key.endswith("random_state") and value is None]
+    unseeded = [
+        key
+        for key, value in copy.get_params().items()
+        if key.endswith("random_state") and value is None
+    ]
     return copy.set_params(**dict.fromkeys(unseeded, seed % 2**32))
 
 
 def check_classifier(classifier: Any) -> None:
     """Made-up questions can't try one out, as it may rightly want thousands."""
     if not (hasattr(classifier, "predict_proba") or hasattr(classifier, "decision_function")):
-        raise KernelError("a classifier needs predict_proba or decision_function, so that it can be averaged")
+        raise KernelError(
+            "a classifier needs predict_proba or decision_function, so that it can be averaged"
+        )
 
 
 def fit_classifier(
-    member: Member, files: Mapping[str, Path], labels: np.ndarray, rows: np.ndarray, *wanted: np.ndarray, save: bool
+    member: Member,
+    files: Mapping[str, Path],
+    labels: np.ndarray,
+    rows: np.ndarray,
+    *wanted: np.ndarray,
+    save: bool,
 ) -> tuple[bytes, float, list[np.ndarray], tuple[float, float, float]]:
     """For `Epoch`: its arrays, if they are to be saved; its loss; each `wanted` set's probabilities; the seconds."""
     began = time.monotonic(), time.process_time()
-    classifier = seeded_copy(member.method.network, member.seed).fit(texts_of(files, rows), labels[rows])
+    classifier = seeded_copy(member.method.network, member.seed).fit(
+        texts_of(files, rows), labels[rows]
+    )
     trained, sample = (time.monotonic(), time.process_time()), rows[:: len(rows) // 2000 + 1]
     to_predict = np.concatenate([sample, *wanted])
     parts = np.split(to_predict, range(TEXTS_AT_ONCE, len(to_predict), TEXTS_AT_ONCE))
-    values = np.concatenate([probabilities_of(classifier, texts_of(files, part)) for part in parts]).astype(np.float32)
+    values = np.concatenate(
+        [probabilities_of(classifier, texts_of(files, part)) for part in parts]
+    ).astype(np.float32)
     seen, *predicted = np.split(values, np.cumsum([len(sample), *map(len, wanted[:-1])]))
     loss = log_loss(labels[sample], seen) if np.isfinite(values).all() else np.nan
     timings = trained[0] - began[0], trained[1] - began[1], time.monotonic() - trained[0]

@@ -50,7 +50,9 @@ class Fit:
     labels: np.ndarray
     fold_of: np.ndarray
     wanted: np.ndarray  # rows to predict at the end, besides those of the member's fold
-    state: str = "waiting"  # then "training"; and then "finished", "stopped", "failed" or "diverged"
+    state: str = (
+        "waiting"  # then "training"; and then "finished", "stopped", "failed" or "diverged"
+    )
     epochs_done: float = 0
     checkpoint: bytes = b""
     epochs: list[Epoch] = field(default_factory=list)
@@ -60,7 +62,12 @@ class Fit:
 
     def training_rows(self) -> np.ndarray:
         if "chances" in self.files:  # those of the next epoch
-            return drawn_rows(map_array(self.files["chances"]), self.labels, self.member.seed, int(self.epochs_done))
+            return drawn_rows(
+                map_array(self.files["chances"]),
+                self.labels,
+                self.member.seed,
+                int(self.epochs_done),
+            )
         return np.flatnonzero(self.fold_of != self.member.fold)
 
     def epochs_left(self) -> float:
@@ -69,7 +76,9 @@ class Fit:
     def add(self, epoch: Epoch) -> None:
         self.epochs.append(epoch)
         self.epochs_done += epoch.share
-        ended = "diverged" if math.isnan(epoch.loss) else "stopped" if epoch.share < 1 else "finished"
+        ended = (
+            "diverged" if math.isnan(epoch.loss) else "stopped" if epoch.share < 1 else "finished"
+        )
         self.state = "training" if ended == "finished" and self.epochs_left() else ended
         self.checkpoint = epoch.checkpoint
         for old in self.epochs[: -len(self.member.method.epoch_weights)][-1:]:
@@ -85,19 +94,28 @@ class Fit:
 
 def engine_for(run: RunSettings, device: str) -> tuple[str, torch.dtype]:
     engine = run.engine if run.engine != "auto" else "ragged" if device == "cpu" else "padded"
-    return engine, torch.float32 if device == "cpu" and engine != "ragged" else product_dtype(run, device)
+    return engine, torch.float32 if device == "cpu" and engine != "ragged" else product_dtype(
+        run, device
+    )
 
 
 def settle_worker(device: str, threads: int) -> None:
     """Set up a process that does nothing but train."""
     torch.set_num_threads(threads)
-    if gc.get_threshold()[0] > 10_000:  # raised for the worker's start; but a user's network may make garbage each step
+    if (
+        gc.get_threshold()[0] > 10_000
+    ):  # raised for the worker's start; but a user's network may make garbage each step
         gc.freeze(), gc.set_threshold(700)  # type: ignore[func-returns-value]
-    np.finfo(np.float32), np.finfo(np.float64)  # NumPy 2.1 warns if it first looks at these when denormals are off
+    (
+        np.finfo(np.float32),
+        np.finfo(np.float64),
+    )  # NumPy 2.1 warns if it first looks at these when denormals are off
     torch.set_flush_denormal(True)  # vanishing gradients would otherwise take a slow path
     if device != "cpu":
         torch.cuda.set_device(device)
-    if platform.libc_ver()[0] == "glibc":  # left alone, malloc gives a step's buffers back, to fault them in again
+    if (
+        platform.libc_ver()[0] == "glibc"
+    ):  # left alone, malloc gives a step's buffers back, to fault them in again
         ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
         ctypes.CDLL(None).mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD
 
@@ -108,8 +126,12 @@ def load_models(fits: Sequence[Fit], device: str) -> list[Model]:
     for fit in fits:
         method, rows = fit.member.method, len(fit.training_rows())
         arrays = {name: tensors[path] for name, path in fit.files.items()}
-        steps = max(1, min(math.ceil(rows / method.batch_size), method.most_steps or rows, rows // 2))  # for BatchNorm
-        models.append(Model(Dataset(arrays, method, *engine_for(fit.run, device)), fit.member.seed, steps))
+        steps = max(
+            1, min(math.ceil(rows / method.batch_size), method.most_steps or rows, rows // 2)
+        )  # for BatchNorm
+        models.append(
+            Model(Dataset(arrays, method, *engine_for(fit.run, device)), fit.member.seed, steps)
+        )
         if method.base_rate_bias:
             start_at_base_rate(models[-1].network, fit.labels[fit.fold_of != fit.member.fold])
         if fit.checkpoint:
@@ -117,22 +139,38 @@ def load_models(fits: Sequence[Fit], device: str) -> list[Model]:
     return models
 
 
-def separate_steps(models: Sequence[Model], plans: Sequence[list[np.ndarray]], labels: Tensor) -> Iterator[Tensor]:
+def separate_steps(
+    models: Sequence[Model], plans: Sequence[list[np.ndarray]], labels: Tensor
+) -> Iterator[Tensor]:
     """Yields each step's losses."""
-    on_device = [torch.from_numpy(np.concatenate(plan)).to(labels.device).split(list(map(len, plan))) for plan in plans]
+    on_device = [
+        torch.from_numpy(np.concatenate(plan)).to(labels.device).split(list(map(len, plan)))
+        for plan in plans
+    ]
     for step in range(len(plans[0])):
         losses = []
         for model, plan, rows in zip(models, plans, on_device, strict=True):
-            batch = model.dataset.batch(rows[step], batch_cap(model.dataset.lengths[plan[step]], model.method), True)
+            batch = model.dataset.batch(
+                rows[step], batch_cap(model.dataset.lengths[plan[step]], model.method), True
+            )
             losses.append(model.step(batch, labels[rows[step]]))
         yield torch.stack(losses)
 
 
 def train_epoch(
-    fits: Sequence[Fit], device: str, then_predict: bool = True, deadline: float = math.inf, counter: Path | None = None
+    fits: Sequence[Fit],
+    device: str,
+    then_predict: bool = True,
+    deadline: float = math.inf,
+    counter: Path | None = None,
 ) -> list[Epoch]:
     """The next epoch of one fit, or of several that are stacked. `counter` is a file for the share that is done."""
-    first, method, number, held_out = fits[0], fits[0].member.method, int(fits[0].epochs_done), fits[0].held_out()
+    first, method, number, held_out = (
+        fits[0],
+        fits[0].member.method,
+        int(fits[0].epochs_done),
+        fits[0].held_out(),
+    )
     if method.is_classifier():
         rows = first.training_rows(), held_out, first.wanted
         state, loss, predicted, timings = fit_classifier(
@@ -146,7 +184,10 @@ def train_epoch(
         draw, take_steps = quantile_batches, stacked_steps
     # Seeded by model and epoch, so that it does not matter which worker gets the job.
     rngs = [np.random.default_rng([fit.member.seed, number]) for fit in fits]
-    plans = [draw(fit.training_rows(), lengths, steps, method, rng) for fit, rng in zip(fits, rngs, strict=True)]
+    plans = [
+        draw(fit.training_rows(), lengths, steps, method, rng)
+        for fit, rng in zip(fits, rngs, strict=True)
+    ]
     torch.manual_seed(int(rngs[0].integers(2**62)))
     labels = torch.from_numpy(first.labels.astype(np.float32)).to(device)
     if method.easy_below:
@@ -154,26 +195,44 @@ def train_epoch(
     predicting = PREDICT_COST * (len(first.wanted) + len(held_out)) / len(plans[0][0])  # in steps
     done = np.memmap(counter, np.float64) if counter else np.zeros(1)
 
-    total, timed_from = torch.zeros(len(fits), device=device), (time.monotonic(), time.process_time(), 0)
+    total, timed_from = (
+        torch.zeros(len(fits), device=device),
+        (time.monotonic(), time.process_time(), 0),
+    )
     for step, losses in enumerate(take_steps(models, plans, labels), 1):
         total += losses
         done[0], now = step / steps, time.monotonic()
         late = now + predicting * (now - timed_from[0]) / (step - timed_from[2]) > deadline
         if step == 1 < steps:
             timed_from = now, time.process_time(), 1
-        elif (late and (number or step >= LEAST_STEPS)) or (first.run.rehearse and step >= REHEARSAL_STEPS):
+        elif (late and (number or step >= LEAST_STEPS)) or (
+            first.run.rehearse and step >= REHEARSAL_STEPS
+        ):
             break
     mean_losses = (total / step).tolist()  # the epoch's one wait for the device
     scale = steps / (step - timed_from[2]) / len(fits)
-    seconds = (time.monotonic() - timed_from[0]) * scale, (time.process_time() - timed_from[1]) * scale
+    seconds = (
+        (time.monotonic() - timed_from[0]) * scale,
+        (time.process_time() - timed_from[1]) * scale,
+    )
     guessed = labels[torch.from_numpy(plans[0][0]).to(device)]
-    worst = DIVERGED * max(math.log(2), float(loss_of(guessed.new_zeros(len(guessed)), guessed, method)))
+    worst = DIVERGED * max(
+        math.log(2), float(loss_of(guessed.new_zeros(len(guessed)), guessed, method))
+    )
 
-    epochs, to_predict = [], np.concatenate([held_out, first.wanted]) if then_predict or step < steps else held_out
+    epochs, to_predict = (
+        [],
+        np.concatenate([held_out, first.wanted]) if then_predict or step < steps else held_out,
+    )
     for model, loss in zip(models, mean_losses, strict=True):
         checkpoint, began = model.checkpoint(), time.monotonic()
         values = predict(model.predictor(), model.dataset, to_predict)
         loss = loss if loss < worst and np.isfinite(values).all() else math.nan
-        own, wanted = values[: len(held_out)], None if to_predict is held_out else values[len(held_out) :]
-        epochs.append(Epoch(checkpoint, loss, step / steps, own, wanted, *seconds, time.monotonic() - began))
+        own, wanted = (
+            values[: len(held_out)],
+            None if to_predict is held_out else values[len(held_out) :],
+        )
+        epochs.append(
+            Epoch(checkpoint, loss, step / steps, own, wanted, *seconds, time.monotonic() - began)
+        )
     return epochs

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 def start_at_base_rate(network: nn.Module, labels: np.ndarray) -> None:
     """Or the first steps all push one way, which at a high learning rate leaves much of the head dead."""
-    outputs = [one for one in network.modules() if isinstance(one, nn.Linear) and one.out_features == 1]
+    outputs = [
+        one for one in network.modules() if isinstance(one, nn.Linear) and one.out_features == 1
+    ]
     for layer in [one for one in outputs if one.bias is not None][-1:]:
         nn.init.constant_(layer.bias, np.log(labels.mean() / (1 - labels.mean())))
 
@@ -20,7 +22,9 @@ def drawn_rows(chances: np.ndarray, labels: np.ndarray, seed: int, epoch: int) -
     """As many in every epoch. A row takes turns: with a chance of 1/4 it comes once in four epochs."""
     rows = np.flatnonzero(chances)
     chance = np.where(labels[rows], 1, chances[rows])
-    turn = (np.random.default_rng(seed).random(len(rows)) - epoch * chance) % 1 / chance  # under 1 if it is due
+    turn = (
+        (np.random.default_rng(seed).random(len(rows)) - epoch * chance) % 1 / chance
+    )  # under 1 if it is due
     count = round(float(chance.sum(dtype=np.float64)))
     return np.sort(rows[np.argpartition(np.where(chance < 1, turn, -1), count - 1)[:count]])
 

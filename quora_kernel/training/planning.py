@@ -23,26 +23,38 @@ from quora_kernel.training.fit import Fit, engine_for
 from quora_kernel.training.pilot import add_pilots
 from quora_kernel.training.stacking import MOST_STACKED, probe_stacking
 
-SEEN_ROWS = 10_000  # training rows that are predicted too, to see whether the threshold suits the models
+SEEN_ROWS = (
+    10_000  # training rows that are predicted too, to see whether the threshold suits the models
+)
 REHEARSAL_ROWS = 32_768  # to predict
 
 
-def places_for(workers: Sequence[Worker], devices: Sequence[str], run: RunSettings, fits: int) -> dict[Worker, str]:
+def places_for(
+    workers: Sequence[Worker], devices: Sequence[str], run: RunSettings, fits: int
+) -> dict[Worker, str]:
     """A worker for each core or each GPU, but no more than there are fits."""
     if run.engine == "ragged" and devices[0] != "cpu":
-        raise KernelError('the ragged engine runs only on the CPU; set device to "cpu", or engine to "auto"')
+        raise KernelError(
+            'the ragged engine runs only on the CPU; set device to "cpu", or engine to "auto"'
+        )
     places = ["cpu"] * len(workers) if devices[0] == "cpu" else devices[: run.gpus or None]
     return dict(zip(workers[:fits], places, strict=False))
 
 
 @contextmanager
-def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock) -> Iterator[None]:
+def checking(
+    recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock
+) -> Iterator[None]:
     """Check each method while the body runs. Every worker does, since each has to compile its loops."""
     plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
-    widths = {one.method.name: embedding_width(one, folder) for one in recipe.members() if not one.turn}
+    widths = {
+        one.method.name: embedding_width(one, folder) for one in recipe.members() if not one.turn
+    }
     methods, checks = [method for method in recipe.methods if method.name in widths], {}
     for method, device in product(methods, dict.fromkeys(["cpu", *places.values()])):
-        job = pickle_job(partial(check_method, method, widths[method.name], *engine_for(plain, device), device))
+        job = pickle_job(
+            partial(check_method, method, widths[method.name], *engine_for(plain, device), device)
+        )
         for worker in (worker for worker, place in places.items() if device in ("cpu", place)):
             checks[method.name, device] = worker.submit(job)
     yield
@@ -51,17 +63,23 @@ def checking(recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: 
             try:
                 warning = result_of(check, f"{name} fails its check on {device}: ", clock.check)
             except KernelError as error:
-                if device == "cpu":  # after a failure on a GPU alone, the run may still get by on the CPU
+                if (
+                    device == "cpu"
+                ):  # after a failure on a GPU alone, the run may still get by on the CPU
                     raise
                 warning = str(error)
             if warning:
                 clock.log(f"WARNING: in {name}, {warning}")
 
 
-def plan_fits(recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, workers: int) -> list[Fit]:
+def plan_fits(
+    recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, workers: int
+) -> list[Fit]:
     """Each fit is to predict the test rows, and then some rows that were trained on."""
     labels, run, members = preparation.questions.labels, recipe.run, recipe.members()
-    seen = np.random.default_rng(0).permutation(np.flatnonzero((fold_of == 0) | bool(run.folds)))[:SEEN_ROWS]
+    seen = np.random.default_rng(0).permutation(np.flatnonzero((fold_of == 0) | bool(run.folds)))[
+        :SEEN_ROWS
+    ]
     wanted = np.concatenate([np.arange(len(labels), len(preparation.questions.texts)), seen])
     if run.rehearse:  # enough to load every worker, and to time every method
         count = max(workers, len(recipe.methods))
@@ -75,7 +93,9 @@ def plan_fits(recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, wor
     return fits
 
 
-def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) -> Iterator[list[Fit]]:
+def train_ensemble(
+    dispatcher: Dispatcher, workers: Sequence[Worker], run: Run
+) -> Iterator[list[Fit]]:
     """Yields the fits that count, whenever they change. If none does, it tries a plainer engine, and then the CPU."""
     fits, before = dispatcher.fits, list[tuple[Fit, float]]()
     for worker in set(workers) - set(dispatcher.places):
@@ -88,7 +108,9 @@ def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) 
             yield counted(fits)
     stacked = fits[0].run.engine == "stacked"
     if not before and run.clock.left() > 0 and (stacked or run.devices != ["cpu"]):
-        run.give_up(f"WARNING: no model could be trained; trying the {'padded engine' if stacked else 'CPU'}")
+        run.give_up(
+            f"WARNING: no model could be trained; trying the {'padded engine' if stacked else 'CPU'}"
+        )
         for fit in fits:
             fit.run, fit.state = replace(fit.run, engine="padded" if stacked else "auto"), "waiting"
             fit.epochs, fit.epochs_done, fit.checkpoint = [], 0, b""

@@ -20,13 +20,17 @@ class Projection:
     models_that_fit: int | None = None
 
     def fits(self) -> bool:
-        return sum(self.projected.values()) <= self.budget_seconds - safety_margin(self.budget_seconds)
+        return sum(self.projected.values()) <= self.budget_seconds - safety_margin(
+            self.budget_seconds
+        )
 
     def table(self) -> str:
         measured = self.record["stage_seconds"]
         rows = [(stage, measured[stage], seconds) for stage, seconds in self.projected.items()]
         rows.append(("total", sum(measured.values()), sum(self.projected.values())))
-        verdict = f"{'Within' if self.fits() else 'OVER'} the budget of {self.budget_seconds:,.0f} s"
+        verdict = (
+            f"{'Within' if self.fits() else 'OVER'} the budget of {self.budget_seconds:,.0f} s"
+        )
         verdict += f", less a margin of {safety_margin(self.budget_seconds):.0f} s"
         if (fitting := self.models_that_fit) is not None:
             verdict += f": {fitting:,} models would fit, and the recipe has {self.record['settings']['models']}"
@@ -38,11 +42,16 @@ class Projection:
         ])  # fmt: skip
 
 
-def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
+def project(
+    record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float
+) -> Projection:
     """`record` is a run.json. The vector files are taken to stay the size that they were."""
     measured, settings, workers = record["stage_seconds"], record["settings"], record["workers"]
     growth = (train_rows + test_rows) / (record["train_rows"] + record["test_rows"])
-    projected = {stage: seconds * (growth if stage in GROW_WITH_TEXT else 1) for stage, seconds in measured.items()}
+    projected = {
+        stage: seconds * (growth if stage in GROW_WITH_TEXT else 1)
+        for stage, seconds in measured.items()
+    }
     if "fasttext" in projected:
         projected["fasttext"] += record["fasttext_pass_seconds"] * (growth - 1)
 
@@ -50,7 +59,10 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     costs = {}  # of one model of each method, in the run's time: (epochs, training, one prediction)
     for name, rate in record["rows_per_second"].items():
         epochs = settings.get(name, settings)["epochs"]
-        training = epochs * (train_rows - held_out) / rate["train"] + (epochs - 1) * held_out / rate["predict"]
+        training = (
+            epochs * (train_rows - held_out) / rate["train"]
+            + (epochs - 1) * held_out / rate["predict"]
+        )
         costs[name] = epochs, training / workers, (test_rows + held_out) / rate["predict"] / workers
     members = [costs[name] for name in record["members"] if name in costs]
     # Until a model has finished, every epoch ends with a prediction.
@@ -58,9 +70,13 @@ def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_s
     projected["train"] = sum(training for _, training, _ in members)
     projected["predict"] = early + sum(predicting for _, _, predicting in members)
 
-    fixed = sum(projected.values()) - sum(training + predicting for _, training, predicting in members)
+    fixed = sum(projected.values()) - sum(
+        training + predicting for _, training, predicting in members
+    )
     room = budget_seconds - safety_margin(budget_seconds) - fixed
-    totals = islice(accumulate(training + predicting for _, training, predicting in cycle(members)), 100_000)
+    totals = islice(
+        accumulate(training + predicting for _, training, predicting in cycle(members)), 100_000
+    )
     fitting = len(list(takewhile(lambda total: total <= room, totals)))
     stages = {stage: max(seconds, 0) for stage, seconds in projected.items()}
     return Projection(record, train_rows, test_rows, budget_seconds, stages, fitting)

@@ -17,28 +17,53 @@ from quora_kernel.training.projection import project
 from quora_kernel.training.thresholds import best_cut, f1
 
 
-def write_submission(run: Run, key: str, qids: Sequence[str], probabilities: np.ndarray, cut: float) -> dict[str, Any]:
+def write_submission(
+    run: Run, key: str, qids: Sequence[str], probabilities: np.ndarray, cut: float
+) -> dict[str, Any]:
     if qids:
-        write_csv(run.folder / "probabilities.csv", {key: qids, "probability": probabilities.tolist()})
-        write_csv(run.folder / "submission.csv", {key: qids, "prediction": (1 * (probabilities > cut)).tolist()})
+        write_csv(
+            run.folder / "probabilities.csv", {key: qids, "probability": probabilities.tolist()}
+        )
+        write_csv(
+            run.folder / "submission.csv",
+            {key: qids, "prediction": (1 * (probabilities > cut)).tolist()},
+        )
     return {"threshold": cut, "flagged": int(np.sum(probabilities > cut))}
 
 
-def oof_columns(questions: Questions, fold_of: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+def oof_columns(
+    questions: Questions, fold_of: np.ndarray, rows: np.ndarray, scores: np.ndarray
+) -> dict[str, Any]:
     qids = [questions.train_qids[row] for row in rows.tolist()]
     columns = {"fold": fold_of[rows], "target": questions.labels[rows], "probability": scores}
-    return {"row": rows.tolist(), "qid": qids} | {name: values.tolist() for name, values in columns.items()}
+    return {"row": rows.tolist(), "qid": qids} | {
+        name: values.tolist() for name, values in columns.items()
+    }
 
 
 def write_out_of_fold(
-    run: Run, questions: Questions, fits: Sequence[Fit], rows: np.ndarray, probabilities: np.ndarray, cut: float
+    run: Run,
+    questions: Questions,
+    fits: Sequence[Fit],
+    rows: np.ndarray,
+    probabilities: np.ndarray,
+    cut: float,
 ) -> dict[str, Any]:
     fold_of, labels = fits[0].fold_of, questions.labels[rows]
     write_csv(run.folder / "oof.csv", oof_columns(questions, fold_of, rows, probabilities))
     cut_at_best, best = best_cut(labels, probabilities)
-    scores = {"f1": f1(labels, probabilities > cut), "best_threshold": cut_at_best, "best_f1": best, "rows": len(rows)}
+    scores = {
+        "f1": f1(labels, probabilities > cut),
+        "best_threshold": cut_at_best,
+        "best_f1": best,
+        "rows": len(rows),
+    }
     missing = sorted({*range(1, fits[0].run.folds + 1)} - {fit.member.fold for fit in fits})
-    return {"out_of_fold": scores | {"folds_missing": missing}} if fits[0].run.folds else {"holdout": scores}
+    return (
+        {"out_of_fold": scores | {"folds_missing": missing}}
+        if fits[0].run.folds
+        else {"holdout": scores}
+    )
 
 
 def hardware_of(run: Run, settings: RunSettings, cores: int) -> str:
@@ -47,7 +72,11 @@ def hardware_of(run: Run, settings: RunSettings, cores: int) -> str:
 
 
 def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> dict[str, Any]:
-    fits, workers, held_out = dispatcher.fits, len(dispatcher.places), len(dispatcher.fits[0].held_out())
+    fits, workers, held_out = (
+        dispatcher.fits,
+        len(dispatcher.places),
+        len(dispatcher.fits[0].held_out()),
+    )
     rows = np.array([len(questions.labels) - held_out, len(fits[0].wanted) + held_out])
     rates = {name: rows / costs for name, costs in measured_costs(fits).items() if costs.all()}
     return {
@@ -57,7 +86,9 @@ def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> di
         "train_rows": len(questions.labels),
         "test_rows": len(questions.test_qids),
         "workers": workers,
-        "rows_per_second": {name: {"train": train, "predict": predict} for name, (train, predict) in rates.items()},
+        "rows_per_second": {
+            name: {"train": train, "predict": predict} for name, (train, predict) in rates.items()
+        },
         "curves": dispatcher.curves,
     }
 
@@ -73,14 +104,23 @@ def conclude(run: Run, fits: Sequence[Fit], facts: Mapping[str, Any]) -> dict[st
         raise KernelError(f"no model was trained, so there is no submission: {run.gave_up[0]}")
     if fits[0].run.rehearse:
         run.clock.log("rehearsed; there is no submission")
-        print(project(record, record["train_rows"], record["test_rows"], run.clock.budget_seconds).table())
+        print(
+            project(
+                record, record["train_rows"], record["test_rows"], run.clock.budget_seconds
+            ).table()
+        )
         return record
     if facts["threshold_remark"]:
         run.clock.log(facts["threshold_remark"])
     if scores := facts.get("holdout") or facts.get("out_of_fold"):
         best = f"the best threshold, {scores['best_threshold']:.4f}, gives {scores['best_f1']:.4f}"
-        run.clock.log(f"{'held out' if 'holdout' in facts else 'out of fold'}: F1 {scores['f1']:.4f}; {best}")
-    path, tests = run.folder / ("submission.csv" if facts["test_rows"] else "model"), facts["test_rows"]
+        run.clock.log(
+            f"{'held out' if 'holdout' in facts else 'out of fold'}: F1 {scores['f1']:.4f}; {best}"
+        )
+    path, tests = (
+        run.folder / ("submission.csv" if facts["test_rows"] else "model"),
+        facts["test_rows"],
+    )
     written = f"wrote {path} from {facts['models_used']} of {len(fits)} models"
     flagged = f"{facts['flagged']:,} of {tests:,} rows are above" if tests else "the threshold is"
     run.clock.log("; ".join([f"{written}: {flagged} {facts['threshold']:.4f}", *run.gave_up]))

@@ -31,7 +31,9 @@ def loss_of(logits: Tensor, labels: Tensor, method: Method) -> Tensor:
 def optimizer_for(network: nn.Module, method: Method) -> torch.optim.Optimizer:
     options: dict[str, Any] = {"lr": method.learning_rate, "weight_decay": method.weight_decay}
     if method.optimizer == "nadam":
-        return uncompiled(torch.optim.NAdam)(network.parameters(), decoupled_weight_decay=True, foreach=True, **options)
+        return uncompiled(torch.optim.NAdam)(
+            network.parameters(), decoupled_weight_decay=True, foreach=True, **options
+        )
     return uncompiled(torch.optim.AdamW)(network.parameters(), fused=True, **options)
 
 
@@ -39,7 +41,9 @@ def schedule_for(optimizer: torch.optim.Optimizer, method: Method, epoch_steps: 
     if method.schedule == "decay":
         return StepLR(optimizer, epoch_steps, method.decay)
     steps = method.epochs * epoch_steps + 1
-    return OneCycleLR(optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40)
+    return OneCycleLR(
+        optimizer, method.learning_rate, steps, cycle_momentum=False, final_div_factor=40
+    )
 
 
 def moved(decay: float, average: Tensor, latest: Tensor, updates: Any) -> Tensor:
@@ -54,15 +58,23 @@ class Model:
     def __init__(self, dataset: Dataset, seed: int, epoch_steps: int) -> None:
         torch.manual_seed(seed)
         self.dataset, self.method, self.epoch_steps = dataset, dataset.method, epoch_steps
-        self.network: nn.Module = self.method.network(*dataset.widths, self.method.hidden).to(dataset.device)
+        self.network: nn.Module = self.method.network(*dataset.widths, self.method.hidden).to(
+            dataset.device
+        )
         take_any_precision(self.network)
         if isinstance(self.method.loss, nn.Module):
             self.method.loss.to(dataset.device)
         self.optimizer = optimizer_for(self.network, self.method)
         self.schedule = schedule_for(self.optimizer, self.method, epoch_steps)
-        self.scaler = torch.amp.GradScaler(dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16)
+        self.scaler = torch.amp.GradScaler(
+            dataset.device.type, 2.0**12, enabled=dataset.dtype == torch.float16
+        )
         decay, device = self.method.weight_averaging, dataset.device
-        self.average = AveragedModel(self.network, device, partial(moved, decay), use_buffers=True) if decay else None
+        self.average = (
+            AveragedModel(self.network, device, partial(moved, decay), use_buffers=True)
+            if decay
+            else None
+        )
 
     def step(self, batch: Batch, labels: Tensor) -> Tensor:
         loss = loss_of(self.network(batch), labels, self.method)
@@ -76,14 +88,25 @@ class Model:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.schedule.step()
-        if self.average and self.schedule.last_epoch * AVERAGE_UPDATES % self.epoch_steps < AVERAGE_UPDATES:
+        if (
+            self.average
+            and self.schedule.last_epoch * AVERAGE_UPDATES % self.epoch_steps < AVERAGE_UPDATES
+        ):
             self.average.update_parameters(self.network)
 
     def predictor(self) -> nn.Module:
-        return (self.average.module if self.average and self.average.n_averaged else self.network).eval()
+        return (
+            self.average.module if self.average and self.average.n_averaged else self.network
+        ).eval()
 
     def parts(self) -> list[Any]:
-        return [self.network, self.optimizer, self.schedule, self.scaler, *filter(None, [self.average])]
+        return [
+            self.network,
+            self.optimizer,
+            self.schedule,
+            self.scaler,
+            *filter(None, [self.average]),
+        ]
 
     def checkpoint(self) -> bytes:
         torch.save([part.state_dict() for part in self.parts()], buffer := io.BytesIO())
@@ -91,8 +114,12 @@ class Model:
 
     def restore(self, checkpoint: bytes) -> None:
         """By way of the CPU, so that nothing lands on the GPU that saved it."""
-        for part, saved in zip(self.parts(), torch.load(io.BytesIO(checkpoint), "cpu", weights_only=True), strict=True):
+        for part, saved in zip(
+            self.parts(), torch.load(io.BytesIO(checkpoint), "cpu", weights_only=True), strict=True
+        ):
             part.load_state_dict(saved)
         for state in self.optimizer.state.values():
-            if "mu_product" in state:  # NAdam reads it on the host at every step, but loading moves it
+            if (
+                "mu_product" in state
+            ):  # NAdam reads it on the host at every step, but loading moves it
                 state["mu_product"] = state["mu_product"].cpu()

@@ -20,7 +20,9 @@ def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """Between 0 and 1, and never either. Equal values share the middle of their ranks."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)  # scipy.stats is slow to import
+    _, places, counts = np.unique(
+        values, return_inverse=True, return_counts=True
+    )  # scipy.stats is slow to import
     return np.asarray((counts.cumsum() - counts / 2)[places] / max(len(values), 1))
 
 
@@ -29,7 +31,9 @@ def f1_curve(labels: np.ndarray, scores: np.ndarray, cuts: np.ndarray) -> np.nda
     order = np.argsort(scores)
     missed = np.concatenate([[0], np.cumsum(labels[order], dtype=np.float64)])
     below = np.searchsorted(scores[order], cuts, "right")
-    return np.asarray(2 * (missed[-1] - missed[below]) / np.maximum(missed[-1] + len(scores) - below, 1e-12))
+    return np.asarray(
+        2 * (missed[-1] - missed[below]) / np.maximum(missed[-1] + len(scores) - below, 1e-12)
+    )
 
 
 def whole_curve(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +52,9 @@ def cut_for(threshold: float | str, probabilities: np.ndarray) -> float:
     kind, _, number = str(threshold).removeprefix("auto:").rpartition(":")
     if number == "expected-f1":
         return best_cut(probabilities, probabilities)[0]
-    return float(np.quantile(probabilities, float(number), method="hazen") if kind == "rank" else number)
+    return float(
+        np.quantile(probabilities, float(number), method="hazen") if kind == "rank" else number
+    )
 
 
 def is_automatic(threshold: float | str) -> bool:
@@ -61,17 +67,25 @@ def steady_cut(labels: np.ndarray, scores: np.ndarray) -> float:
     return float(np.median(cuts[curve >= curve.max() - NEAR_BEST]))
 
 
-def choose_cut(threshold: float | str, test: np.ndarray, seen: Scored, held_out: Scored) -> tuple[float, str]:
+def choose_cut(
+    threshold: float | str, test: np.ndarray, seen: Scored, held_out: Scored
+) -> tuple[float, str]:
     """The cut for the test rows, and a remark if the setting does not suit the models on rows that they have seen."""
     if threshold == "tuned":
         return steady_cut(*held_out), ""
     (labels, scores), guarded = seen, str(threshold).startswith("auto:")
-    cut = cut_for(threshold, np.concatenate([test, scores]) if len(test) < (LARGE_TEST if guarded else 1) else test)
+    cut = cut_for(
+        threshold,
+        np.concatenate([test, scores]) if len(test) < (LARGE_TEST if guarded else 1) else test,
+    )
     reached, best = f1(labels, scores > cut), best_cut(labels, scores)[1]
     remark = f"threshold {threshold} scores F1 {reached:.3f} on training rows, where the best scores {best:.3f}"
     if guarded and best - reached > MISFIT:
         # Models are surer of rows that they have seen. So flag 1.5 times the odds, but keep clear of the typical row.
-        steady, generous = steady_cut(*seen), np.quantile(scores, (1 - labels.mean()) / (1 + labels.mean() / 2))
+        steady, generous = (
+            steady_cut(*seen),
+            np.quantile(scores, (1 - labels.mean()) / (1 + labels.mean() / 2)),
+        )
         other = float(min(steady, max(generous, 0.1 * steady + 0.9 * np.median(scores))))
         return other, f"{remark}; it is replaced by {other:.4f}"
     return cut, f"WARNING: {remark}" if best - reached > ABSURD else ""

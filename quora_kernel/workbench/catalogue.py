@@ -58,18 +58,34 @@ def blend_parts(name: str, folder: Path) -> list[str | Path]:
     """Names, and paths from `folder`. A plus sign in a path is no blend."""
     parts: list[str] = []
     for piece in name.split("+"):
-        within_path = parts and not parts[-1].endswith(".py") and parts[-1] not in (*recipe_names(), *EXTRA_RECIPES)
+        within_path = (
+            parts
+            and not parts[-1].endswith(".py")
+            and parts[-1] not in (*recipe_names(), *EXTRA_RECIPES)
+        )
         parts.append(f"{parts.pop()}+{piece}" if within_path and ".py" in name else piece)
-    return [(folder / Path(part).expanduser()).resolve() if part.endswith(".py") else part for part in parts]
+    return [
+        (folder / Path(part).expanduser()).resolve() if part.endswith(".py") else part
+        for part in parts
+    ]
 
 
 def blend(parts: list[str | Path]) -> Recipe:
     """It has the models of all its parts, and the rest of the first part's run settings."""
-    loaded = [load_file(part) if isinstance(part, Path) else shipped_recipe(part)[1] for part in parts]
-    name, methods = "+".join(one.name for one in loaded), [method for one in loaded for method in one.methods]
+    loaded = [
+        load_file(part) if isinstance(part, Path) else shipped_recipe(part)[1] for part in parts
+    ]
+    name, methods = (
+        "+".join(one.name for one in loaded),
+        [method for one in loaded for method in one.methods],
+    )
     if len({method.name for method in methods}) < len(methods):
-        raise KernelError(f"{name} has a method's name twice; rename one, or give it a larger `weight` instead")
-    return Recipe(name, methods, replace(loaded[0].run, models=sum(one.run.models for one in loaded)))
+        raise KernelError(
+            f"{name} has a method's name twice; rename one, or give it a larger `weight` instead"
+        )
+    return Recipe(
+        name, methods, replace(loaded[0].run, models=sum(one.run.models for one in loaded))
+    )
 
 
 def origins(recipe: Recipe) -> list[tuple[ModuleType, Recipe]]:
@@ -98,11 +114,14 @@ def name_from(folder: Path, recipe: Recipe) -> str:
     def path_to(module: ModuleType) -> str:
         file = Path(file_of(module))
         return Path(
-            os.path.relpath(file, folder.resolve()) if file.drive == folder.resolve().drive else file
+            os.path.relpath(file, folder.resolve())
+            if file.drive == folder.resolve().drive
+            else file
         ).as_posix()
 
     return "+".join(
-        one.name if module.__package__ == recipes.__name__ else path_to(module) for module, one in origins(recipe)
+        one.name if module.__package__ == recipes.__name__ else path_to(module)
+        for module, one in origins(recipe)
     )
 
 
@@ -115,12 +134,16 @@ def read_config(path: Path) -> dict[str, Any]:
         raise KernelError(f"{path}: not valid TOML: {error}") from None
 
 
-def recipe_name(name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE) -> str:
+def recipe_name(
+    name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE
+) -> str:
     """The name that is given, or that the settings file gives, with its files' paths in full."""
     return name_and_settings(name, config, default)[0]
 
 
-def name_and_settings(name: str | Path | None, config: str | Path | None, default: str) -> tuple[str, dict[str, Any]]:
+def name_and_settings(
+    name: str | Path | None, config: str | Path | None, default: str
+) -> tuple[str, dict[str, Any]]:
     settings = read_config(Path(config).expanduser()) if config else {}
     saved = settings.pop("recipe", None)
 
@@ -128,8 +151,14 @@ def name_and_settings(name: str | Path | None, config: str | Path | None, defaul
         return "+".join(map(str, migrated(blend_parts(str(name), folder), settings)))
 
     if saved == "" and not name:
-        raise KernelError(f"{config} is for a recipe that no file defined; put it in one, and name that with --recipe")
-    chosen = in_full(saved, Path(config).expanduser().parent) if config and saved else in_full(name or default, Path())
+        raise KernelError(
+            f"{config} is for a recipe that no file defined; put it in one, and name that with --recipe"
+        )
+    chosen = (
+        in_full(saved, Path(config).expanduser().parent)
+        if config and saved
+        else in_full(name or default, Path())
+    )
     if name and in_full(name, Path()) != chosen:
         raise KernelError(f"{config} is for the recipe {saved}, not {name}")
     return chosen, settings
@@ -138,7 +167,11 @@ def name_and_settings(name: str | Path | None, config: str | Path | None, defaul
 def migrated(parts: list[str | Path], settings: Mapping[str, Any]) -> list[str | Path]:
     """In release 0.1.0, `trio` was called `best`. Its settings files show that by the parts that they name."""
     named = {key.partition(".")[0] for key in flatten_keys(settings)}
-    if "best" not in parts or "trio" in parts or not named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts)):
+    if (
+        "best" not in parts
+        or "trio" in parts
+        or not named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts))
+    ):
         return parts
     is_current = any(method.name in named for method in shipped_recipe("best")[1].methods)
     return ["trio" if part == "best" and not is_current else part for part in parts]
@@ -152,11 +185,17 @@ def load_recipe(
 ) -> KernelRecipe:
     """The recipe `name`, changed by the TOML file `config` and then by `settings`. It may be a file, or A+B."""
     name, saved = name_and_settings(name, config, default)
-    recipe = competition_named(name).recipe if name in EXTRA_RECIPES else blend(blend_parts(name, Path()))
+    recipe = (
+        competition_named(name).recipe
+        if name in EXTRA_RECIPES
+        else blend(blend_parts(name, Path()))
+    )
     return recipe.changed(saved, settings or {})
 
 
 def run_recipe(recipe: KernelRecipe, started: float | None = None) -> dict[str, Any]:
     """What the recipe's script does. Returns what run.json holds."""
-    record: dict[str, Any] = pkgutil.resolve_name(competition_named(recipe.competition).entry(recipe))(recipe, started)
+    record: dict[str, Any] = pkgutil.resolve_name(
+        competition_named(recipe.competition).entry(recipe)
+    )(recipe, started)
     return record

@@ -49,7 +49,9 @@ def dry_run_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.kernel_files import build
 
     if given.kernel and (given.recipe or given.config or given.set):
-        raise KernelError("--kernel runs a file as it is, so it can't go with --recipe, --config or --set")
+        raise KernelError(
+            "--kernel runs a file as it is, so it can't go with --recipe, --config or --set"
+        )
     with scratch_folder() as scratch:
         result = dry_run(
             given.kernel or build(chosen_recipe(given), scratch, packages=given.package),
@@ -67,9 +69,20 @@ def predict_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.predicting import check_files, load_model, predict
 
     check_files(given.texts, given.input, given.output)
-    for_a_few = {"engine": "padded"} if given.texts and not given.explain else {}  # which has nothing to compile
-    model = load_model(given.model, given.recipe, settings := for_a_few | parse_assignments(given.set))
-    predict(model, given.texts, given.input, given.output, given.explain, needs_id="id_column" in settings)
+    for_a_few = (
+        {"engine": "padded"} if given.texts and not given.explain else {}
+    )  # which has nothing to compile
+    model = load_model(
+        given.model, given.recipe, settings := for_a_few | parse_assignments(given.set)
+    )
+    predict(
+        model,
+        given.texts,
+        given.input,
+        given.output,
+        given.explain,
+        needs_id="id_column" in settings,
+    )
 
 
 def score_command(given: argparse.Namespace) -> None:
@@ -87,23 +100,37 @@ def demo_data_command(given: argparse.Namespace) -> None:
 def convert_notebooks_command(given: argparse.Namespace) -> None:
     from quora_kernel.extras.cell_order.conversion import convert_notebooks
 
-    print(convert_notebooks(given.source, given.output, given.test_share, given.seed, given.skip_malformed))
+    print(
+        convert_notebooks(
+            given.source, given.output, given.test_share, given.seed, given.skip_malformed
+        )
+    )
 
 
 def cv_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.validation.running import cross_validate
 
     study = cross_validate(
-        chosen_recipe(given), given.input, given.output, given.folds, given.scheduler, given.rule, given.tune_weights
+        chosen_recipe(given),
+        given.input,
+        given.output,
+        given.folds,
+        given.scheduler,
+        given.rule,
+        given.tune_weights,
     )
-    print(f"\n{study}\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}.")
+    print(
+        f"\n{study}\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}."
+    )
 
 
 def ablate_command(given: argparse.Namespace) -> None:
     from quora_kernel.workbench.validation.ablation import ablate
 
     recipe = chosen_recipe(given)
-    others = {" ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set}
+    others = {
+        " ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set
+    }
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
         others[other] = load_recipe(
@@ -133,25 +160,44 @@ def make_parser() -> argparse.ArgumentParser:
     )
     recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
     recipe.add_argument(
-        "--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="settings, applied last"
+        "--set",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="settings, applied last",
     )
     packages = argparse.ArgumentParser(add_help=False)
     packages.add_argument(
-        "--package", metavar="NAME", action="append", default=[], help="you know that Kaggle's image has it"
+        "--package",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="you know that Kaggle's image has it",
     )
     data = argparse.ArgumentParser(add_help=False)
     data.add_argument("--input", metavar="DIR", required=True, help="the competition's files")
     folds = argparse.ArgumentParser(add_help=False)
-    folds.add_argument("--output", metavar="DIR", required=True, help="for results; fits saved there are used again")
+    folds.add_argument(
+        "--output",
+        metavar="DIR",
+        required=True,
+        help="for results; fits saved there are used again",
+    )
     folds.add_argument("--folds", metavar="K", type=whole_number, default=5, help="(default: 5)")
     folds.add_argument("--scheduler", metavar="ADDRESS", help="run the fits on this Dask cluster")
 
-    parser = argparse.ArgumentParser(prog="quora-kernel", description="Build, try and tune Kaggle kernels.")
+    parser = argparse.ArgumentParser(
+        prog="quora-kernel", description="Build, try and tune Kaggle kernels."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
-        name: str, run: Callable[[argparse.Namespace], None], about: str, *parents: argparse.ArgumentParser
+        name: str,
+        run: Callable[[argparse.Namespace], None],
+        about: str,
+        *parents: argparse.ArgumentParser,
     ) -> Callable[..., object]:
         subparser = commands.add_parser(name, help=about, description=about, parents=parents)
         subparser.set_defaults(run=run)
@@ -159,19 +205,43 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = command("build", build_command, "write the kernel to paste into Kaggle", recipe, packages)
     add("--kernel-id", metavar="OWNER/SLUG", help="for kernel-metadata.json")
-    add("--dataset", metavar="OWNER/SLUG", action="append", default=[], help="to attach, in kernel-metadata.json")
-    add("--model", metavar="OWNER/MODEL/FRAMEWORK/VARIATION/VERSION", action="append", default=[], help="likewise")
+    add(
+        "--dataset",
+        metavar="OWNER/SLUG",
+        action="append",
+        default=[],
+        help="to attach, in kernel-metadata.json",
+    )
+    add(
+        "--model",
+        metavar="OWNER/MODEL/FRAMEWORK/VARIATION/VERSION",
+        action="append",
+        default=[],
+        help="likewise",
+    )
     add("--output", metavar="DIR", default="dist", help="(default: dist)")
 
-    add = command("bundle", bundle_command, "write any script and its local modules as one file", packages)
+    add = command(
+        "bundle", bundle_command, "write any script and its local modules as one file", packages
+    )
     add("script")
     add("--output", metavar="DIR", default="dist", help="(default: dist)")
 
     add = command(
-        "dry-run", dry_run_command, "run the kernel on a sample; score it and project its time", data, recipe, packages
+        "dry-run",
+        dry_run_command,
+        "run the kernel on a sample; score it and project its time",
+        data,
+        recipe,
+        packages,
     )
     add("--kernel", metavar="FILE", help="run this generated file instead of building one")
-    add("--rows", metavar="N", type=whole_number, help="labelled rows to use, 0 for all (default for Quora: 60000)")
+    add(
+        "--rows",
+        metavar="N",
+        type=whole_number,
+        help="labelled rows to use, 0 for all (default for Quora: 60000)",
+    )
     add(
         "--train-rows",
         metavar="N",
@@ -180,11 +250,23 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--test-rows", metavar="N", type=whole_number, help="likewise")
 
-    add = command("cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe)
-    add("--rule", help="pooled, least-loss, least-loss-rank or expected-f1 (default: for the recipe's threshold)")
+    add = command(
+        "cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe
+    )
+    add(
+        "--rule",
+        help="pooled, least-loss, least-loss-rank or expected-f1 (default: for the recipe's threshold)",
+    )
     add("--tune-weights", action="store_true", help="also tune the weights of a blend's parts")
 
-    add = command("ablate", ablate_command, "compare configurations on the same folds and seeds", data, folds, recipe)
+    add = command(
+        "ablate",
+        ablate_command,
+        "compare configurations on the same folds and seeds",
+        data,
+        folds,
+        recipe,
+    )
     add(
         "--versus",
         metavar="RECIPE|FILE.py|FILE.toml",
@@ -192,15 +274,32 @@ def make_parser() -> argparse.ArgumentParser:
         default=[],
         help="another configuration; --set applies to it too",
     )
-    add("--versus-set", metavar="KEY=VALUE", nargs="+", action="append", default=[], help="the same with these changes")
+    add(
+        "--versus-set",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="append",
+        default=[],
+        help="the same with these changes",
+    )
 
-    add = command("predict", predict_command, "score texts with the models that a run with save=true kept")
+    add = command(
+        "predict", predict_command, "score texts with the models that a run with save=true kept"
+    )
     add("model", metavar="MODEL_DIR")
     add("texts", metavar="TEXT", nargs="*", help="(default: the lines of standard input)")
     add("--input", metavar="FILE", help="a table to score")
     add("--output", metavar="FILE", help="where to write the CSV (default: standard output)")
-    add("--explain", action="store_true", help="show which words moved each probability, and by how much")
-    add("--recipe", metavar="FILE.py", help="with the network, clean or features of your own that trained")
+    add(
+        "--explain",
+        action="store_true",
+        help="show which words moved each probability, and by how much",
+    )
+    add(
+        "--recipe",
+        metavar="FILE.py",
+        help="with the network, clean or features of your own that trained",
+    )
     add(
         "--set",
         metavar="KEY=VALUE",
@@ -218,24 +317,51 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("demo-data", demo_data_command, "write a small synthetic input folder")
     add("folder")
 
-    add = command("convert-notebooks", convert_notebooks_command, "make the input of cell-order from .ipynb files")
+    add = command(
+        "convert-notebooks",
+        convert_notebooks_command,
+        "make the input of cell-order from .ipynb files",
+    )
     add("source", help="each folder or file at its top is a project")
     add("output", help="a new folder")
-    add("--test-share", metavar="SHARE", type=float, default=0.2, help="to hold out, in whole projects (default: 0.2)")
-    add("--seed", metavar="N", type=whole_number, default=0, help="draws those projects (default: 0)")
-    add("--skip-malformed", action="store_true", help="name each file that can't be read, and go on")
+    add(
+        "--test-share",
+        metavar="SHARE",
+        type=float,
+        default=0.2,
+        help="to hold out, in whole projects (default: 0.2)",
+    )
+    add(
+        "--seed",
+        metavar="N",
+        type=whole_number,
+        default=0,
+        help="draws those projects (default: 0)",
+    )
+    add(
+        "--skip-malformed", action="store_true", help="name each file that can't be read, and go on"
+    )
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given, rest = (parser := make_parser()).parse_known_args(arguments)
     before_dashes = rest[: [*rest, "--"].index("--")]
-    if given.run is predict_command and not any(word.startswith("-") and " " not in word for word in before_dashes):
-        given.texts += [word for word in rest if word != "--"]  # argparse takes none that follow an option
+    if given.run is predict_command and not any(
+        word.startswith("-") and " " not in word for word in before_dashes
+    ):
+        given.texts += [
+            word for word in rest if word != "--"
+        ]  # argparse takes none that follow an option
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if given.run in (cv_command, ablate_command):  # they import much, and leave all training to workers
+    if given.run in (
+        cv_command,
+        ablate_command,
+    ):  # they import much, and leave all training to workers
         gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)  # or Python would spend half a second on torch's objects as it leaves
+    atexit.register(
+        gc.freeze
+    )  # or Python would spend half a second on torch's objects as it leaves
     with exit_on_failure():
         given.run(given)

@@ -13,8 +13,12 @@ from quora_kernel.training.projection import Projection
 
 SCORED_SHARE = 0.2  # of a dry run's rows
 Row = TypeVar("Row")
-Spell = Callable[[object], str]  # takes a class or a function into the kernel, and gives its name there
-SettingLines = Callable[[Sequence[Any], Mapping[str, Sequence[str]], str], str]  # (dataclasses, keys by group, indent)
+Spell = Callable[
+    [object], str
+]  # takes a class or a function into the kernel, and gives its name there
+SettingLines = Callable[
+    [Sequence[Any], Mapping[str, Sequence[str]], str], str
+]  # (dataclasses, keys by group, indent)
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,9 @@ class Competition:
     slug: str
     recipe: KernelRecipe  # the default
     entry: Callable[[Any], str]  # the kernel's function, with its module
-    columns: tuple[str, ...]  # any of them shows that a submission or a solution is this competition's
+    columns: tuple[
+        str, ...
+    ]  # any of them shows that a submission or a solution is this competition's
     sample_rows: int
     # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution file to write)
     lay_out_sample: Callable[[str, Mapping[str, Any], int, Path, Path], Sample]
@@ -68,18 +74,28 @@ def draw_sample(labelled: Sequence[Row], rows: int) -> tuple[list[Row], list[Row
 
 
 def scaled_stages(
-    record: Mapping[str, Any], growth: Mapping[str, float], train_rows: int, test_rows: int, budget_seconds: float
+    record: Mapping[str, Any],
+    growth: Mapping[str, float],
+    train_rows: int,
+    test_rows: int,
+    budget_seconds: float,
 ) -> Projection:
     """Each stage takes `growth` times as long as it did, or as long if it has no entry."""
-    stages = {stage: seconds * growth.get(stage, 1) for stage, seconds in record["stage_seconds"].items()}
+    stages = {
+        stage: seconds * growth.get(stage, 1) for stage, seconds in record["stage_seconds"].items()
+    }
     return Projection(record, train_rows, test_rows, budget_seconds, stages)
 
 
-def cells_for(keys: Sequence[str], path: Path, key: str, *columns: str) -> list[tuple[int, list[str]]]:
+def cells_for(
+    keys: Sequence[str], path: Path, key: str, *columns: str
+) -> list[tuple[int, list[str]]]:
     """The line and cells of each of `keys`, from a file that must have those and no others."""
     rows = read_by_key(path, key, *columns)
     if missing := [name for name in keys if name not in rows]:
-        raise KernelError(f"{path}: no row for {len(missing):,} of the {key}s, such as {missing[0]!r}")
+        raise KernelError(
+            f"{path}: no row for {len(missing):,} of the {key}s, such as {missing[0]!r}"
+        )
     cells = [rows.pop(name) for name in keys]
     for name, (line, _) in rows.items():
         raise KernelError(f"{path}, line {line}: the {key} {name!r} is not in the solution")

@@ -33,7 +33,9 @@ INSINCERE = (
     "Is it true that {subject} in {place} are {rude} and {kind}?",
 )
 INSINCERE_SHARE, FLIPPED_SHARE, MISSPELT_SHARE = 0.15, 0.01, 0.05
-NOTICE = "The questions, labels and vectors here are synthetic. They say nothing about the real score.\n"
+NOTICE = (
+    "The questions, labels and vectors here are synthetic. They say nothing about the real score.\n"
+)
 
 
 def invent_question(insincere: bool, rng: np.random.Generator) -> str:
@@ -55,14 +57,24 @@ def invent_vectors(width: int, rng: np.random.Generator) -> dict[str, np.ndarray
 
 def vector_file(name: str, vectors: dict[str, np.ndarray]) -> bytes:
     """In the format that the file's name stands for: GloVe's text, fastText's .vec or word2vec's binary."""
-    lines = [] if name.endswith(".txt") else [b"%d %d" % (len(vectors), len(next(iter(vectors.values()))))]
+    lines = (
+        []
+        if name.endswith(".txt")
+        else [b"%d %d" % (len(vectors), len(next(iter(vectors.values()))))]
+    )
     for word, vector in vectors.items():
         text = " ".join(f"{value:.5g}" for value in vector).encode()
-        lines.append(word.encode() + b" " + (vector.astype("<f4").tobytes() if name.endswith(".bin") else text))
+        lines.append(
+            word.encode()
+            + b" "
+            + (vector.astype("<f4").tobytes() if name.endswith(".bin") else text)
+        )
     return b"\n".join([*lines, b""])
 
 
-def write_demo_data(folder: str | Path, train_rows: int = 8000, test_rows: int = 2000, width: int = 300) -> Path:
+def write_demo_data(
+    folder: str | Path, train_rows: int = 8000, test_rows: int = 2000, width: int = 300
+) -> Path:
     """Lay out the competition's input, with solution.csv for the test rows."""
     folder, rng = Path(folder).expanduser(), np.random.default_rng(0)
     rows = train_rows + test_rows
@@ -78,7 +90,9 @@ def write_demo_data(folder: str | Path, train_rows: int = 8000, test_rows: int =
         "test": table[train_rows:][["qid", "question_text"]],
         "solution": table[train_rows:][["qid", "target"]],
     }
-    files = {"SYNTHETIC.txt": NOTICE.encode()} | {f"{name}.csv": csv_bytes(part) for name, part in tables.items()}
+    files = {"SYNTHETIC.txt": NOTICE.encode()} | {
+        f"{name}.csv": csv_bytes(part) for name, part in tables.items()
+    }
     for name, member in VECTOR_FILES.items():
         vectors = invent_vectors(width, rng)
         if name == "paragram":
@@ -86,8 +100,12 @@ def write_demo_data(folder: str | Path, train_rows: int = 8000, test_rows: int =
         files[f"embeddings/{member}"] = vector_file(member, vectors)
 
     others = [] if (folder / "SYNTHETIC.txt").exists() else [path.name for path in folder.glob("*")]
-    linked = [name for name in files if not (folder / name).resolve().is_relative_to(folder.resolve())]
+    linked = [
+        name for name in files if not (folder / name).resolve().is_relative_to(folder.resolve())
+    ]
     for name in others or linked or foreign_files(folder, files):
-        raise KernelError(f"{folder / name}: this is not demo data as it was written, and must not be mixed with any")
+        raise KernelError(
+            f"{folder / name}: this is not demo data as it was written, and must not be mixed with any"
+        )
     write_own(folder, files)
     return folder

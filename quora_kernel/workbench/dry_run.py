@@ -50,7 +50,9 @@ def family_memory(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         for relative in [process, *process.children(recursive=True)]:
             with suppress(psutil.Error):  # macOS refuses the full map of another process
-                total += relative.memory_full_info().pss if psutil.LINUX else relative.memory_info().rss
+                total += (
+                    relative.memory_full_info().pss if psutil.LINUX else relative.memory_info().rss
+                )
     return total
 
 
@@ -74,17 +76,26 @@ def read_kernel(kernel: Path) -> tuple[Competition, dict[str, Any]]:
     try:
         body = ast.parse(kernel.read_bytes()).body
         (written,) = (
-            node.value for node in body if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "SETTINGS"
+            node.value
+            for node in body
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "SETTINGS"
         )
         settings = eval(ast.unparse(written), {})  # it may say 6 * 3600
         if settings.get("load"):
-            raise KernelError("a kernel with `load` trains nothing, so there is no time to project; just run it")
+            raise KernelError(
+                "a kernel with `load` trains nothing, so there is no time to project; just run it"
+            )
         settings["budget_seconds"] = float(settings["budget_seconds"])
     except (SyntaxError, NameError, TypeError, ValueError, KeyError) as error:
-        raise KernelError(f"{kernel}: expected a generated kernel with its SETTINGS, but: {error}") from None
+        raise KernelError(
+            f"{kernel}: expected a generated kernel with its SETTINGS, but: {error}"
+        ) from None
     functions = [node.name for node in body if isinstance(node, ast.FunctionDef)]
     for competition in competitions():
-        if any(name.endswith(competition.entry(competition.recipe).rpartition(".")[2]) for name in functions):
+        if any(
+            name.endswith(competition.entry(competition.recipe).rpartition(".")[2])
+            for name in functions
+        ):
             return competition, settings
     raise KernelError(f"{kernel}: not a generated kernel, as it has no competition's pipeline")
 
@@ -93,8 +104,12 @@ def run_in_isolation(kernel: Path, scratch: Path, overrides: dict[str, Any]) -> 
     """From scratch/working, on scratch/input. Returns the peak memory."""
     script = Path(shutil.copy(kernel, scratch / "kernel.py"))
     # A script's own folder is searched first, so this hides an installed package.
-    (scratch / "quora_kernel.py").write_text('raise ImportError("Kaggle does not have quora_kernel")\n')
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    (scratch / "quora_kernel.py").write_text(
+        'raise ImportError("Kaggle does not have quora_kernel")\n'
+    )
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
+    }
     words = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in overrides.items()]
     command = [sys.executable, str(script), "--input", "../input", "--output", ".", "--set", *words]
     status, peak = run_measured(command, cwd=scratch / "working", env=environment)
@@ -123,6 +138,13 @@ def dry_run(
         record = json.loads((working / "run.json").read_text())
         if record["gave_up"]:
             raise KernelError(f"the kernel did not train every model: {record['gave_up'][0]}")
-        scores = score(working / "submission.csv", solution, next(working.glob("probabilities.csv"), None))
+        scores = score(
+            working / "submission.csv", solution, next(working.glob("probabilities.csv"), None)
+        )
     sizes = train_rows or sample.train_rows, test_rows or sample.test_rows
-    return DryRun(scores, competition.project(record, *sizes, settings["budget_seconds"]), peak, sample.synthetic)
+    return DryRun(
+        scores,
+        competition.project(record, *sizes, settings["budget_seconds"]),
+        peak,
+        sample.synthetic,
+    )

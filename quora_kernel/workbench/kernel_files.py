@@ -20,13 +20,19 @@ LARGEST_SOURCE = 1_000_000  # bytes, by Kaggle's rule
 
 def within_limit(source: str) -> bytes:
     if len(source) >= LARGEST_SOURCE:
-        raise KernelError(f"the kernel has {len(source):,} bytes, and Kaggle takes under {LARGEST_SOURCE:,}")
+        raise KernelError(
+            f"the kernel has {len(source):,} bytes, and Kaggle takes under {LARGEST_SOURCE:,}"
+        )
     return source.encode("ascii")
 
 
-def kernel_metadata(recipe: KernelRecipe, kernel_id: str | None, sources: dict[str, Sequence[str]]) -> dict[str, Any]:
+def kernel_metadata(
+    recipe: KernelRecipe, kernel_id: str | None, sources: dict[str, Sequence[str]]
+) -> dict[str, Any]:
     competition = competition_named(recipe.competition)
-    slug = re.sub("[^a-z0-9]+", "-", f"{competition.slug.partition('-')[0]}-{recipe.name}".lower())[:50].strip("-")
+    slug = re.sub("[^a-z0-9]+", "-", f"{competition.slug.partition('-')[0]}-{recipe.name}".lower())[
+        :50
+    ].strip("-")
     kernel_id = kernel_id or f"{PLACEHOLDER_OWNER}/{slug}"
     if not (match := KERNEL_ID.fullmatch(kernel_id)):
         raise KernelError(
@@ -35,7 +41,8 @@ def kernel_metadata(recipe: KernelRecipe, kernel_id: str | None, sources: dict[s
     for kind, form in SOURCE_FORMS.items():
         for source in sources[kind]:
             if not re.fullmatch(
-                re.sub("[A-Z]+", lambda word: r"\d+" if word[0] == "VERSION" else r"[\w.-]+", form), source
+                re.sub("[A-Z]+", lambda word: r"\d+" if word[0] == "VERSION" else r"[\w.-]+", form),
+                source,
             ):
                 raise KernelError(f"the {kind} {source!r} must be written {form}")
     on_gpu = recipe.run.device != "cpu"

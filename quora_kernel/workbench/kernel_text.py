@@ -12,12 +12,12 @@ from typing import Any
 import nbformat
 
 from quora_kernel import __version__
+from quora_kernel.bundler.bundle import Bundle
+from quora_kernel.bundler.source_files import SourceFile, Statement
+from quora_kernel.bundler.symbols import PACKAGE, Symbol, is_ours
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
-from quora_kernel.workbench.bundler import Bundle
 from quora_kernel.workbench.catalogue import competition_named
-from quora_kernel.workbench.source_files import SourceFile, Statement
-from quora_kernel.workbench.symbols import PACKAGE, Symbol, is_ours
 from quora_kernel.workbench.user_files import file_of, find_definition
 
 WIDTH = 118
@@ -35,9 +35,7 @@ MACHINERY = {
 USAGE = """\
 On Kaggle, attach the competition's data and run this as a script or as one cell.
 Elsewhere: python kernel.py --input DIR [--output DIR] [--set KEY=VALUE ...]"""
-NOTEBOOK_USAGE = (
-    "Attach the competition's data and run all the cells. To try a change, edit a cell, run it, and run the last cell."
-)
+NOTEBOOK_USAGE = "Attach the competition's data and run all the cells. To try a change, edit a cell, run it, and run the last cell."
 ON_MACHINERY = "None of it has to be read to change the method."
 FUTURE = "from __future__ import annotations\n"
 STARTED = """\
@@ -62,13 +60,16 @@ class Part:
 def literal(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(literal, value))}]"
-    plain = isinstance(value, str) and value.isascii()  # JSON's double quotes, where Python reads them alike
+    plain = (
+        isinstance(value, str) and value.isascii()
+    )  # JSON's double quotes, where Python reads them alike
     return json.dumps(value) if plain else ascii(value)
 
 
 def comment(text: str) -> str:
     return "".join(
-        f"# {line}".rstrip() + "\n" for line in text.encode("ascii", "backslashreplace").decode().splitlines()
+        f"# {line}".rstrip() + "\n"
+        for line in text.encode("ascii", "backslashreplace").decode().splitlines()
     )
 
 
@@ -103,7 +104,9 @@ class Kernel:
     def __init__(self, recipe: KernelRecipe, packages: Iterable[str] = ()) -> None:
         competition = competition_named(recipe.competition)
         left_out = competition.left_out(recipe)
-        self.bundle = bundle = Bundle(packages, [module for modules in left_out.values() for module in modules])
+        self.bundle = bundle = Bundle(
+            packages, [module for modules in left_out.values() for module in modules]
+        )
         self.title, self.about = f"{competition.title}: {recipe.name}", competition.about(recipe)
         self.spelled: list[Symbol] = []
         module, _, entry = competition.entry(recipe).rpartition(".")
@@ -127,7 +130,11 @@ class Kernel:
 
         def rank(file: SourceFile) -> int:
             name = file.name if is_ours(file) else "*"
-            return list(titles).index(name) if name in titles else len(titles) + list(MACHINERY).index(folder_of(file))
+            return (
+                list(titles).index(name)
+                if name in titles
+                else len(titles) + list(MACHINERY).index(folder_of(file))
+            )
 
         placed, late = self.bundle.in_order(rank)
         for file, statements in groupby(placed, lambda statement: statement.file):
@@ -138,7 +145,9 @@ class Kernel:
             elif rank(file) < len(titles):
                 self.method.append(Part(title, file.about or "", code))
             else:
-                self.machinery.setdefault(folder_of(file), []).append(Part(title, file.about or "", code))
+                self.machinery.setdefault(folder_of(file), []).append(
+                    Part(title, file.about or "", code)
+                )
         self.late = self.bundle.joined(late) + "\n\n" * bool(late)
 
     def spell(self, value: object) -> str:
@@ -156,18 +165,26 @@ class Kernel:
         code = self.bundle.joined(statements)
         if not is_ours(statements[0].file):
             return code
-        code = re.sub(r"(?m)  # (type: ignore\S*|fmt: skip)$", "", code)  # they are for our tools, not for a reader
-        return re.sub(r"(?m)^LEFT_OUT\b.*", lambda _: f"LEFT_OUT = {json.dumps(self.left_out)}  # of this kernel", code)
+        code = re.sub(
+            r"(?m)  # (type: ignore\S*|fmt: skip)$", "", code
+        )  # they are for our tools, not for a reader
+        return re.sub(
+            r"(?m)^LEFT_OUT\b.*",
+            lambda _: f"LEFT_OUT = {json.dumps(self.left_out)}  # of this kernel",
+            code,
+        )
 
     def call(self, indent: str, *more: str) -> str:
         arguments = "".join(
-            f"    {argument},\n" for argument in (self.entry, self.recipe, ", ".join(["SETTINGS", *more]))
+            f"    {argument},\n"
+            for argument in (self.entry, self.recipe, ", ".join(["SETTINGS", *more]))
         )
         return textwrap.indent(f"results = {self.runner}(\n{arguments})\n", indent)
 
     def map(self) -> str:
         return "\n".join(
-            f"{folder + '/' if folder else 'settings':<11}{MACHINERY[folder]}" for folder in self.machinery
+            f"{folder + '/' if folder else 'settings':<11}{MACHINERY[folder]}"
+            for folder in self.machinery
         )
 
     def script(self) -> str:
@@ -196,10 +213,20 @@ class Kernel:
         cells: list[Any] = []
 
         def add(heading: str, about: str, *codes: str, folded: bool = False) -> None:
-            cells.append(nbformat.v4.new_markdown_cell(f"{heading}\n\n{about}".strip(), id=f"cell-{len(cells)}"))
+            cells.append(
+                nbformat.v4.new_markdown_cell(
+                    f"{heading}\n\n{about}".strip(), id=f"cell-{len(cells)}"
+                )
+            )
             for code in codes:
-                metadata = {"_kg_hide-input": True, "jupyter": {"source_hidden": True}} if folded else {}
-                cells.append(nbformat.v4.new_code_cell(f"{code.rstrip()}", id=f"cell-{len(cells)}", metadata=metadata))
+                metadata = (
+                    {"_kg_hide-input": True, "jupyter": {"source_hidden": True}} if folded else {}
+                )
+                cells.append(
+                    nbformat.v4.new_code_cell(
+                        f"{code.rstrip()}", id=f"cell-{len(cells)}", metadata=metadata
+                    )
+                )
 
         add(
             f"# {self.title}",
@@ -208,7 +235,9 @@ class Kernel:
             folded=True,
         )
         add(
-            "## Settings", "The most used come first. These decide, whatever a recipe further down says.", self.settings
+            "## Settings",
+            "The most used come first. These decide, whatever a recipe further down says.",
+            self.settings,
         )
         for part in self.method:
             add(f"## {part.title}", part.about, part.code)
@@ -242,9 +271,14 @@ def bundled_script(script: Path, packages: Iterable[str] = ()) -> str:
     bundle.finish()
     runs = [
         (file, bundle.joined(list(own)))
-        for file, own in groupby((one for one in bundle.order if one in bundle.kept), lambda one: one.file)
+        for file, own in groupby(
+            (one for one in bundle.order if one in bundle.kept), lambda one: one.file
+        )
     ]
-    lazy = any("annotations" in file.names and "__future__" in file.source for file in bundle.files.values())
+    lazy = any(
+        "annotations" in file.names and "__future__" in file.source
+        for file in bundle.files.values()
+    )
     top = comment(main.about or "") + FUTURE * lazy + bundle.import_lines()
     sections = [f"{banner(file.shown)}\n{code}" for file, code in runs if code]
     return "\n\n".join(filter(None, [top, *sections]))

@@ -31,14 +31,19 @@ def foreign_files(folder: Path, contents: Mapping[str, bytes]) -> list[str]:
     return [name for name in existing if not is_known(name)]
 
 
-def write_own(folder: Path, contents: Mapping[str, bytes], also_aside: Iterable[str] = ()) -> Path | None:
+def write_own(
+    folder: Path, contents: Mapping[str, bytes], also_aside: Iterable[str] = ()
+) -> Path | None:
     """Returns the folder that earlier files were moved to, if any were."""
     aside = set_aside(folder, dict.fromkeys([*foreign_files(folder, contents), *also_aside]))
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(folder / name) as draft:
             draft.write_bytes(content)
-    write_json(folder / LEDGER, read_ledger(folder) | {name: digest(content) for name, content in contents.items()})
+    write_json(
+        folder / LEDGER,
+        read_ledger(folder) | {name: digest(content) for name, content in contents.items()},
+    )
     return aside
 
 

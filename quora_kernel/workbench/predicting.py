@@ -44,16 +44,23 @@ Row = tuple[str, str]  # an id and a text
 
 
 def load_model(
-    folder: str | Path, recipe: str | Path | KernelRecipe | None = None, settings: Mapping[str, Any] | None = None
+    folder: str | Path,
+    recipe: str | Path | KernelRecipe | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> SavedModel:
     """What a run with `save` wrote. `recipe` is needed if it had a network, `clean` or `features` of your own."""
     given = load_recipe(recipe) if isinstance(recipe, str | Path) else recipe
-    own, changes = {method.name: method for method in getattr(given, "methods", ())}, dict(settings or {})
+    own, changes = (
+        {method.name: method for method in getattr(given, "methods", ())},
+        dict(settings or {}),
+    )
 
     def code_for(name: str, network: str) -> Method | None:
         if name in own or network not in SHIPPED_NETWORKS:
             return own.get(name)
-        return Method(name, pkgutil.resolve_name(f"quora_kernel.models.{SHIPPED_NETWORKS[network]}:{network}"))
+        return Method(
+            name, pkgutil.resolve_name(f"quora_kernel.models.{SHIPPED_NETWORKS[network]}:{network}")
+        )
 
     known = [*MACHINE_SETTINGS, *COLUMN_SETTINGS, "threshold"]
     for key in changes:
@@ -61,8 +68,12 @@ def load_model(
             raise KernelError(f"{key} can't change in a saved model; only {', '.join(known)} can")
         check_key(key, known)
     threshold = changes.pop("threshold", None)
-    if threshold is not None and not (isinstance(threshold, float | np.floating) and 0 < threshold < 1):
-        raise KernelError(f"a saved model's threshold is a probability between 0 and 1, not {threshold!r:.40}")
+    if threshold is not None and not (
+        isinstance(threshold, float | np.floating) and 0 < threshold < 1
+    ):
+        raise KernelError(
+            f"a saved model's threshold is a probability between 0 and 1, not {threshold!r:.40}"
+        )
     device = usable_devices(RunSettings(device=changes.get("device", "cpu")), Clock())[0]
     model = load_saved(Path(folder).expanduser(), code_for, changes, device)
     model.threshold = float(threshold or model.threshold)
@@ -71,7 +82,11 @@ def load_model(
 
 def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Iterator[Row]]:
     """The name of the id column, and the rows. With no such column, they are numbered from 0."""
-    key = run.id_column if run.id_column and (needs_id or plain_name(run.id_column) in header_names(path)) else ""
+    key = (
+        run.id_column
+        if run.id_column and (needs_id or plain_name(run.id_column) in header_names(path))
+        else ""
+    )
     rows = enumerate(read_rows(path, [run.text_column, *filter(None, [key])], empty=not key))
     return key or "row", (
         (ids[0].strip() if ids else str(number), checked_question(text, path, line))
@@ -81,7 +96,13 @@ def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Itera
 
 def standard_input() -> Iterator[str]:
     # A file of its own, since Python aborts if it has to leave while a thread waits on sys.stdin.
-    with open(sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", newline="", closefd=False) as file:
+    with open(
+        sys.stdin.fileno(),
+        encoding="utf-8-sig",
+        errors="surrogateescape",
+        newline="",
+        closefd=False,
+    ) as file:
         yield from (line.rstrip("\r\n") for line in checked_lines(Path("standard input"), file))
 
 
@@ -123,16 +144,32 @@ def as_text(cell: str) -> str:
 def write_predictions(
     model: SavedModel, key: str, rows: Iterable[Row], file: IO[str], explain: bool, bar: bool
 ) -> None:
-    writer, most = csv.writer(file, lineterminator="\n"), model.cores * TEXTS_FOR_A_THREAD[-1] // (16 if explain else 1)
-    writer.writerow([key, "probability", "prediction", *["explanation"] * explain, model.recipe.run.text_column])
-    with tqdm(unit=" rows", unit_scale=True, leave=False, smoothing=0, disable=None if bar else True) as progress:
+    writer, most = (
+        csv.writer(file, lineterminator="\n"),
+        model.cores * TEXTS_FOR_A_THREAD[-1] // (16 if explain else 1),
+    )
+    writer.writerow(
+        [key, "probability", "prediction", *["explanation"] * explain, model.recipe.run.text_column]
+    )
+    with tqdm(
+        unit=" rows", unit_scale=True, leave=False, smoothing=0, disable=None if bar else True
+    ) as progress:
         for batch in as_they_arrive(rows, most):
             ids, texts = [one for one, _ in batch], [text for _, text in batch]
             probabilities = model.predict_proba(texts)[:, 1]
-            columns = [ids, [f"{one:.6f}" for one in probabilities], (1 * (probabilities > model.threshold)).tolist()]
+            columns = [
+                ids,
+                [f"{one:.6f}" for one in probabilities],
+                (1 * (probabilities > model.threshold)).tolist(),
+            ]
             if explain:
                 shown = (pairs[:WORDS_SHOWN] for pairs in model.explanations(texts))
-                columns.append(["; ".join(f"{word} {change:+.3f}" for word, change in pairs) for pairs in shown])
+                columns.append(
+                    [
+                        "; ".join(f"{word} {change:+.3f}" for word, change in pairs)
+                        for pairs in shown
+                    ]
+                )
             writer.writerows(zip(*columns, map(as_text, texts), strict=True))
             file.flush()
             progress.update(len(batch))
@@ -141,35 +178,57 @@ def write_predictions(
 def check_files(texts: Sequence[str], table: str | None, output: str | None) -> None:
     if texts and table:
         raise KernelError("give texts or --input, not both")
-    if len(texts) == 1 and texts[0].endswith((".csv", ".tsv", ".gz", ".zip")) and os.path.isfile(texts[0]):
+    if (
+        len(texts) == 1
+        and texts[0].endswith((".csv", ".tsv", ".gz", ".zip"))
+        and os.path.isfile(texts[0])
+    ):
         raise KernelError(f"{texts[0]} is a file; to score its rows, write --input {texts[0]}")
     if table and not Path(table).expanduser().is_file():
-        raise KernelError(f"there is no file {table}; without --input, each line of standard input is a text")
+        raise KernelError(
+            f"there is no file {table}; without --input, each line of standard input is a text"
+        )
     if output:
         path = Path(output).expanduser()
-        is_taken = path.exists() and (not path.is_file() or bool(table and path.samefile(Path(table).expanduser())))
+        is_taken = path.exists() and (
+            not path.is_file() or bool(table and path.samefile(Path(table).expanduser()))
+        )
         if is_taken or output.endswith(("/", os.sep, ".zip")):
-            raise KernelError(f"--output names a new .csv or .csv.gz file for the predictions, so it can't be {output}")
+            raise KernelError(
+                f"--output names a new .csv or .csv.gz file for the predictions, so it can't be {output}"
+            )
 
 
 def predict(
-    model: SavedModel, texts: Sequence[str], table: str | None, output: str | None, explain: bool, needs_id: bool
+    model: SavedModel,
+    texts: Sequence[str],
+    table: str | None,
+    output: str | None,
+    explain: bool,
+    needs_id: bool,
 ) -> None:
     """Scores the texts, or else the table, or else standard input's lines. It writes CSV."""
     if table:
         key, rows = table_rows(Path(table).expanduser(), model.recipe.run, needs_id)
         rows = chain(list(islice(rows, 1)), rows)  # a wrong header shows before anything is written
     else:
-        key, rows = "row", ((str(number), text) for number, text in enumerate(texts or standard_input()))
+        key, rows = (
+            "row",
+            ((str(number), text) for number, text in enumerate(texts or standard_input())),
+        )
     if output:
         (path := Path(output).expanduser()).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
-            with (gzip.open if path.suffix == ".gz" else open)(draft, "wt", encoding="utf-8", newline="") as file:
+            with (gzip.open if path.suffix == ".gz" else open)(
+                draft, "wt", encoding="utf-8", newline=""
+            ) as file:
                 write_predictions(model, key, rows, file, explain, bar=True)
             set_aside(path.parent, [path.name])
         return
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
-        write_predictions(model, key, rows, sys.stdout, explain, bar=not (texts or sys.stdout.isatty()))
+        write_predictions(
+            model, key, rows, sys.stdout, explain, bar=not (texts or sys.stdout.isatty())
+        )
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

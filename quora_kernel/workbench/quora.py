@@ -43,7 +43,12 @@ SETTING_GROUPS = {
     "The run": "budget_seconds rehearse save device engine precision cores gpus input output vectors cache",
 }
 INFERENCE_SETTINGS = "load text_column id_column device precision cores input output"
-SCORING = ("data.narrowing", "data.hooks", "data.other_data", "training.classifiers")  # a saved model may need these
+SCORING = (
+    "data.narrowing",
+    "data.hooks",
+    "data.other_data",
+    "training.classifiers",
+)  # a saved model may need these
 ON_LOADING = "This kernel trains nothing, and predicts with saved models. Quora's own rules bar that from a submission."
 # The larger options, with the modules that only they need. A kernel has those that its recipe has switched on.
 OPTIONAL_PARTS = {
@@ -55,7 +60,9 @@ OPTIONAL_PARTS = {
     "a classifier": ("training.classifiers",),
     "clean": ("data.hooks",),
     "features": ("data.hooks",),
-    **dict.fromkeys([*SETTING_GROUPS["Other data"].split(), "a vector file's path"], ("data.other_data",)),
+    **dict.fromkeys(
+        [*SETTING_GROUPS["Other data"].split(), "a vector file's path"], ("data.other_data",)
+    ),
     "save": ("serving.saving", *SCORING),
     "load": ("inference", *SCORING),
 }
@@ -67,8 +74,15 @@ def pipeline_of(recipe: Recipe) -> str:
 
 def left_out(recipe: Recipe) -> dict[str, list[str]]:
     needed = {module for part in recipe.switched_on() for module in OPTIONAL_PARTS.get(part, ())}
-    lacking = {part: [one for one in modules if one not in needed] for part, modules in OPTIONAL_PARTS.items()}
-    return {part: [f"quora_kernel.{module}" for module in modules] for part, modules in lacking.items() if modules}
+    lacking = {
+        part: [one for one in modules if one not in needed]
+        for part, modules in OPTIONAL_PARTS.items()
+    }
+    return {
+        part: [f"quora_kernel.{module}" for module in modules]
+        for part, modules in lacking.items()
+        if modules
+    }
 
 
 def about(recipe: Recipe) -> str:
@@ -85,7 +99,9 @@ def about(recipe: Recipe) -> str:
         for key in " ".join(list(SETTING_GROUPS.values())[:-1]).split()
         if getattr(ours, key, None) != getattr(theirs, key, None)
     }
-    paragraphs += [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(changed)
+    paragraphs += [textwrap.fill(f"This kernel has its own {', '.join(changed)}.", 116)] * bool(
+        changed
+    )
     return "\n\n".join([ON_LOADING] * bool(recipe.run.load) + paragraphs)
 
 
@@ -97,7 +113,11 @@ def method_modules(recipe: Recipe) -> dict[str, str]:
     }
     return {
         "quora_kernel.data.tokens": "Tokens",
-        **{module: title for module, title in networks.items() if module.startswith("quora_kernel.models.")},
+        **{
+            module: title
+            for module, title in networks.items()
+            if module.startswith("quora_kernel.models.")
+        },
         "*": "",
         "quora_kernel.training.step": "The loss and the step",
         pipeline_of(recipe): "The pipeline",
@@ -109,11 +129,19 @@ def settings_block(recipe: Recipe, lines: SettingLines) -> str:
         keys = INFERENCE_SETTINGS.split() + ["threshold"] * (not is_automatic(recipe.run.threshold))
         return lines([recipe.run], {"": keys}, " " * 4)
     hidden = {*left_out(recipe), *["weight"] * (len(recipe.methods) == 1)}
-    groups = {title: [key for key in keys.split() if key not in hidden] for title, keys in SETTING_GROUPS.items()}
+    groups = {
+        title: [key for key in keys.split() if key not in hidden]
+        for title, keys in SETTING_GROUPS.items()
+    }
     if len(recipe.methods) == 1:
-        return lines([recipe.run, *(one for one in recipe.methods if not one.is_classifier())], groups, " " * 4)
+        return lines(
+            [recipe.run, *(one for one in recipe.methods if not one.is_classifier())],
+            groups,
+            " " * 4,
+        )
     parts = {
-        one.name: lines([one], {"": ["weight"]} if one.is_classifier() else groups, " " * 8) for one in recipe.methods
+        one.name: lines([one], {"": ["weight"]} if one.is_classifier() else groups, " " * 8)
+        for one in recipe.methods
     }
     return lines([recipe.run], groups, " " * 4) + "".join(
         f"    {literal(name)}: {{\n{own}    }},\n" for name, own in parts.items()
@@ -127,38 +155,56 @@ def spell_recipe(recipe: Recipe, spell: Spell) -> str:
     def code(value: Any) -> str:
         if not is_plain_partial(value):
             return spell(value)
-        arguments = [*map(text, value.args), *(f"{key}={text(one)}" for key, one in value.keywords.items())]
+        arguments = [
+            *map(text, value.args),
+            *(f"{key}={text(one)}" for key, one in value.keywords.items()),
+        ]
         return f"{spell(partial)}({', '.join([code(value.func), *arguments])})"
 
     def method(one: Method) -> str:
-        hooks = [f"{name}={code(getattr(one, name))}" for name in CODE_FIELDS[1:] if getattr(one, name)]
+        hooks = [
+            f"{name}={code(getattr(one, name))}" for name in CODE_FIELDS[1:] if getattr(one, name)
+        ]
         return f"{spell(Method)}({', '.join([text(one.name), code(one.network), *hooks])})"
 
     methods = [method(one) for one in recipe.methods]
-    listed = methods[0] if len(methods) == 1 else "".join(f"\n        {one}," for one in methods) + "\n    "
+    listed = (
+        methods[0]
+        if len(methods) == 1
+        else "".join(f"\n        {one}," for one in methods) + "\n    "
+    )
     return f"{spell(Recipe)}({text(recipe.name)}, [{listed}])"
 
 
-def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
-    columns = {key: settings[key] for key in SETTING_GROUPS["Other data"].split() if key in settings}
+def lay_out_sample(
+    given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path
+) -> Sample:
+    columns = {
+        key: settings[key] for key in SETTING_GROUPS["Other data"].split() if key in settings
+    }
     source = find_questions(given_input, vectors=False, test=False).resolve()
     questions = read_questions(source, RunSettings(**columns))
     texts, labels = np.array(questions.texts, object), questions.labels
     sample = np.sort(np.random.default_rng(0).permutation(len(labels))[: rows or None])
     test = sample[assign_folds(texts[sample].tolist(), labels[sample], holdout=SCORED_SHARE) == 1]
     train = np.setdiff1d(sample, test)
-    write_csv(folder / "train.csv", {"qid": train, "question_text": texts[train], "target": labels[train]})
+    write_csv(
+        folder / "train.csv", {"qid": train, "question_text": texts[train], "target": labels[train]}
+    )
     write_csv(folder / "test.csv", {"qid": test, "question_text": texts[test]})
     write_csv(solution, {"qid": test, "target": labels[test]})
     own = Path(settings.get("vectors") or source).expanduser()
     vectors = str((own if own.exists() else source).resolve())  # its own may be a mount of Kaggle's
     # It must be timed to its end, and from cold.
     overrides: dict[str, Any] = {"rehearse": False, "cache": "", "vectors": vectors}
-    overrides |= {key: getattr(RunSettings, key) for key in columns}  # the sample is written in Quora's form
+    overrides |= {
+        key: getattr(RunSettings, key) for key in columns
+    }  # the sample is written in Quora's form
     for key, files in flatten_keys(settings).items():  # the kernel runs in another folder
         if key.rpartition(".")[2] == "files" and {*files} - {*VECTOR_FILES}:
             overrides[key] = [
-                one if one in VECTOR_FILES else str(vector_path(Path(vectors), one).resolve()) for one in files
+                one if one in VECTOR_FILES else str(vector_path(Path(vectors), one).resolve())
+                for one in files
             ]
     is_other_data = RunSettings(**columns) != RunSettings()
     sizes = (len(labels), len(questions.test_qids)) if is_other_data else (TRAIN_ROWS, TEST_ROWS)
@@ -167,7 +213,9 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
 
 def read_solution(path: Path) -> tuple[list[str], np.ndarray]:
     truth = read_by_key(path, "qid", "target")
-    return list(truth), np.array([parse_label(cell, path, line) for line, (cell,) in truth.values()])
+    return list(truth), np.array(
+        [parse_label(cell, path, line) for line, (cell,) in truth.values()]
+    )
 
 
 def score_submission(submission: Path, solution: Path) -> dict[str, float]:
@@ -184,7 +232,10 @@ def score_submission(submission: Path, solution: Path) -> dict[str, float]:
 
 def score_probabilities(path: Path, solution: Path) -> dict[str, float]:
     qids, labels = read_solution(solution)
-    values = [parse_probability(cell, path, line) for line, (cell,) in cells_for(qids, path, "qid", "probability")]
+    values = [
+        parse_probability(cell, path, line)
+        for line, (cell,) in cells_for(qids, path, "qid", "probability")
+    ]
     return dict(zip(("best_threshold", "best_f1"), best_cut(labels, np.array(values)), strict=True))
 
 
@@ -204,5 +255,7 @@ COMPETITION = Competition(
     spell=spell_recipe,
     left_out=left_out,
     attachments=lambda recipe: {"dataset": ["the saved models' folder"]} if recipe.run.load else {},
-    notebook_plots=lambda recipe: "" if recipe.run.load else "quora_kernel.workbench.notebook_plots",
+    notebook_plots=lambda recipe: (
+        "" if recipe.run.load else "quora_kernel.workbench.notebook_plots"
+    ),
 )

@@ -18,11 +18,17 @@ def competition_behind(*tables: Path) -> Competition:
     return next(competitions())
 
 
-def score(submission: str | Path, solution: str | Path, probabilities: str | Path | None = None) -> dict[str, float]:
+def score(
+    submission: str | Path, solution: str | Path, probabilities: str | Path | None = None
+) -> dict[str, float]:
     """For Quora: F1, precision and recall; with `probabilities`, also the best threshold and its F1."""
     files = Path(submission).expanduser(), Path(solution).expanduser()
     scores = competition_behind(*files).score(*files)
-    return scores | score_probabilities(Path(probabilities).expanduser(), files[1]) if probabilities else scores
+    return (
+        scores | score_probabilities(Path(probabilities).expanduser(), files[1])
+        if probabilities
+        else scores
+    )
 
 
 def describe_scores(scores: dict[str, float]) -> str:

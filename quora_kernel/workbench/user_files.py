@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from quora_kernel.bundler.symbols import PACKAGE
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.store import is_library
 from quora_kernel.settings import Method, Recipe
-from quora_kernel.workbench.symbols import PACKAGE
 
 CODE_FIELDS = ("network", "clean", "features", "loss")
 LOADED: list[ModuleType] = []
@@ -23,7 +23,11 @@ def file_of(module: object) -> str:
 
 def is_beside(file: str, path: Path) -> bool:
     """Whether it is the user's, and in the folder of `path` or below."""
-    return Path(file).is_relative_to(path.parent) and not is_library(file) and not Path(file).is_relative_to(PACKAGE)
+    return (
+        Path(file).is_relative_to(path.parent)
+        and not is_library(file)
+        and not Path(file).is_relative_to(PACKAGE)
+    )
 
 
 def load_file(path: Path) -> Recipe:
@@ -47,21 +51,32 @@ def load_file(path: Path) -> Recipe:
         raise KernelError(f"{error.filename or path}:{error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = next(one for one in reversed(frames) if one.filename == str(path) or is_beside(one.filename, path))
+        frame = next(
+            one
+            for one in reversed(frames)
+            if one.filename == str(path) or is_beside(one.filename, path)
+        )
         cause = str(error) if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
         raise KernelError(f"{frame.filename}:{frame.lineno}: {cause}\n    {frame.line}") from None
     finally:
         sys.dont_write_bytecode = caching
-        sys.path.append(sys.path.pop(sys.path.index(str(path.parent))))  # for imports inside functions
+        sys.path.append(
+            sys.path.pop(sys.path.index(str(path.parent)))
+        )  # for imports inside functions
         for name in set(sys.modules) - set(before):
-            folders = getattr(sys.modules[name], "__dict__", {}).get("__path__", [])  # a namespace package has no file
+            folders = getattr(sys.modules[name], "__dict__", {}).get(
+                "__path__", []
+            )  # a namespace package has no file
             if any(is_beside(home, path) for home in [file_of(sys.modules[name]), *[*folders][:1]]):
                 loaded.add(name)
         LOADED.extend(
-            sys.modules.pop(name) for name in sorted(loaded, key=lambda name: (name == module.__name__, name))
+            sys.modules.pop(name)
+            for name in sorted(loaded, key=lambda name: (name == module.__name__, name))
         )
     if not isinstance(recipe := vars(module).get("RECIPE"), Recipe):
-        raise KernelError(f'{path} must define RECIPE, as in RECIPE = Recipe("mine", [Method("mine", MyNetwork)])')
+        raise KernelError(
+            f'{path} must define RECIPE, as in RECIPE = Recipe("mine", [Method("mine", MyNetwork)])'
+        )
     for loss in (method.loss for method in recipe.methods if isinstance(method.loss, type)):
         raise KernelError(
             f"{path}: a loss is called with (logits, labels), so write {loss.__name__}(), with its brackets"
@@ -74,7 +89,9 @@ def modules_with_source() -> list[ModuleType]:
     modules = [*reversed(LOADED), *list(sys.modules.values())]
     is_cell = [sys.modules["__main__"]] if "get_ipython" in vars(sys.modules["__main__"]) else []
     return [
-        one for one in modules if file_of(one).endswith(".py") and not is_library(file_of(one)) and one not in is_cell
+        one
+        for one in modules
+        if file_of(one).endswith(".py") and not is_library(file_of(one)) and one not in is_cell
     ]
 
 
@@ -84,8 +101,12 @@ def code_of(method: Method) -> list[Any]:
 
 def find_definition(value: object) -> tuple[ModuleType, str, str] | None:
     """A module, a top-level name in it, and what must follow that name to give `value`."""
-    modules = sorted(modules_with_source(), key=lambda one: one.__name__ != getattr(value, "__module__", None))
-    named = [(module, name, held) for module in modules for name, held in list(vars(module).items())]
+    modules = sorted(
+        modules_with_source(), key=lambda one: one.__name__ != getattr(value, "__module__", None)
+    )
+    named = [
+        (module, name, held) for module in modules for name, held in list(vars(module).items())
+    ]
     for module, name, held in named:
         if held is value:
             return module, name, ""

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
-from quora_kernel.data.embedding import FileBlock, FlagBlock, Lexicon, blocks_of, file_block, flag_block
+from quora_kernel.data.embedding import (
+    FileBlock,
+    FlagBlock,
+    Lexicon,
+    blocks_of,
+    file_block,
+    flag_block,
+)
 from quora_kernel.data.fasttext import subwords_of, train_fasttext
 from quora_kernel.data.look_up import look_up, one_edit_away, wanted_keys
 from quora_kernel.data.narrowing import narrowed, principal_axes
@@ -57,7 +64,10 @@ WORDS = st.lists(st.text("ab\xe9", min_size=1, max_size=4), max_size=8, unique=T
 
 @given(WORDS, WORDS)
 def test_one_edit_equals_a_plain_search(wrong, known):
-    near = [[index for index, other in enumerate(known) if levenshtein(word, other) <= 1] for word in wrong]
+    near = [
+        [index for index, other in enumerate(known) if levenshtein(word, other) <= 1]
+        for word in wrong
+    ]
     assert one_edit_away(wrong, known) == [min(indices, default=-1) for indices in near]
 
 
@@ -65,7 +75,14 @@ def test_flags():
     words = ["", "NASA", "Paris", "McCoy", "cat", "I"]
     lexicon = SimpleNamespace(words=words, rows=lambda *_: np.array([-1, 0, 1, -1, 2, 3]))
     flags = flag_block(FlagBlock(("glove",), ("exact",)), lexicon)
-    assert flags.tolist() == [[0, 0, 0, 0], [1, 1, 0, 0], [0, 1, 1, 0], [0, 1, 0, 1], [0, 0, 0, 0], [1, 1, 1, 0]]
+    assert flags.tolist() == [
+        [0, 0, 0, 0],
+        [1, 1, 0, 0],
+        [0, 1, 1, 0],
+        [0, 1, 0, 1],
+        [0, 0, 0, 0],
+        [1, 1, 1, 0],
+    ]
 
 
 @pytest.fixture
@@ -97,7 +114,10 @@ def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(lexicon):
 
 
 def test_pme_emas_models_are_the_six_pairs():
-    pairs = {frozenset(block.files for block in blocks_of(member)) for member in load_recipe("pme-ema").members()}
+    pairs = {
+        frozenset(block.files for block in blocks_of(member))
+        for member in load_recipe("pme-ema").members()
+    }
     assert [len(pair) for pair in pairs] == [2] * 6
 
 
@@ -107,8 +127,12 @@ def test_neighbours_skip_case_variants_and_unknown_words_and_reach_the_last_bloc
     values = np.array([(np.cos(angle), np.sin(angle)) for angle in angles.values()], np.float16)
     words = ["", "unheard", *angles]
     vectors = Vectors({word: row for row, word in enumerate(angles)}, values)
-    table = nearest_words("glove", SimpleNamespace(words=words, vectors=lambda _: vectors, tick=lambda: None))
-    nearest = {word: [words[index] for index in row[:3]] for word, row in zip(words, table, strict=True)}
+    table = nearest_words(
+        "glove", SimpleNamespace(words=words, vectors=lambda _: vectors, tick=lambda: None)
+    )
+    nearest = {
+        word: [words[index] for index in row[:3]] for word, row in zip(words, table, strict=True)
+    }
     assert nearest["king"] == nearest["King"] == ["kings", "queen", "turnip"]
     assert nearest["turnip"] == ["queen", "kings", "king"]
     assert (nearest["unheard"], nearest["?"]) == (["unheard"] * 3, ["?"] * 3)
@@ -141,7 +165,8 @@ def test_equal_subwords_share_a_bucket_and_none_crosses_a_words_end():
 
 
 @pytest.mark.parametrize(
-    "texts", [["a"], ["", "x " * 5000 + "y " * 5000, ""], [f"w{number % 3000}" for number in range(40_000)]]
+    "texts",
+    [["a"], ["", "x " * 5000 + "y " * 5000, ""], [f"w{number % 3000}" for number in range(40_000)]],
 )
 def test_fasttext_takes_tiny_huge_and_one_word_questions(texts):
     vectors, _ = train_fasttext(corpus := tokenize(texts), 8, 1)
@@ -152,7 +177,9 @@ def test_fasttext_takes_tiny_huge_and_one_word_questions(texts):
 def test_narrowing_keeps_the_principal_components_of_blocks_on_one_scale():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(500, 3))
-    blocks = [(hidden @ rng.normal(size=(3, 10)) * scale + 1).astype(np.float16) for scale in (1, 0.05)]
+    blocks = [
+        (hidden @ rng.normal(size=(3, 10)) * scale + 1).astype(np.float16) for scale in (1, 0.05)
+    ]
     counts = np.r_[0, np.ones(499)]
     table = narrowed(blocks, principal_axes(blocks, counts, 3)).astype(float)
     scaled = [(block[1:] - block[1:].mean(0, float)) for block in blocks]

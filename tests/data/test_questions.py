@@ -12,7 +12,12 @@ TEXTS = ['Is "a, b; c" fine?', "two\nlines", "NA", "", "caf\xe9 \U0001f600 \u4e2
 LABELS = [0, 1, 0, 1, 0, 0]
 
 
-def table(delimiter=",", header=("qid", "question_text", "target"), spell=str, arrange=lambda row, number: row):
+def table(
+    delimiter=",",
+    header=("qid", "question_text", "target"),
+    spell=str,
+    arrange=lambda row, number: row,
+):
     rows = [header] + [
         (f"q{number}", '"' + text.replace('"', '""') + '"', spell(label))
         for number, (text, label) in enumerate(zip(TEXTS, LABELS, strict=True))
@@ -37,7 +42,9 @@ FORMS = {
     "extra-column-with-a-comma": table(arrange=lambda row, number: ('"a, b"', *row)),
     "blank-rows": "\n" + table().replace("\nq2", "\n\n,,\n  \nq2") + "\n\n",
     "title": 'Quora "export, 2019\n\n' + table(),
-    "excel": "\ufeffsep=;\r\n" + table(";", arrange=lambda row, number: (*row, "", "")).replace("\n", "\r\n") + ";;;;",
+    "excel": "\ufeffsep=;\r\n"
+    + table(";", arrange=lambda row, number: (*row, "", "")).replace("\n", "\r\n")
+    + ";;;;",
     "decimal-labels": table(spell=lambda label: f"{label}.0"),
     "decimal-comma-labels": table(";", spell=lambda label: f"{label},00"),
     "boolean-labels": table(spell=lambda label: str(bool(label))),
@@ -56,7 +63,9 @@ def test_packed_files_and_qids_that_look_like_numbers(tmp_path):
     qids = ["00001234567890123e45", "007", "7", "1e5", "NA"]
     (tmp_path / "train.csv.gz").write_bytes(gzip.compress(table().encode()))
     with zipfile.ZipFile(tmp_path / "test.csv.zip", "w") as archive:
-        archive.writestr("test.csv", "qid,question_text\n" + "".join(f"{qid},???\n" for qid in qids))
+        archive.writestr(
+            "test.csv", "qid,question_text\n" + "".join(f"{qid},???\n" for qid in qids)
+        )
         archive.writestr("__MACOSX/._test.csv", "resource fork")
     questions = read_questions(tmp_path)
     assert (questions.test_qids, questions.texts) == (qids, TEXTS + ["???"] * 5)
@@ -81,7 +90,10 @@ BROKEN = {
     r'line 3: .* with "" for each .* b,"say \\"hi': HEADER + b'a,x,0\nb,"say \\"hi\\"",1\n',
     "line 3: not UTF-8": HEADER + b"a,x,0\nb,caf\xe9,1\n",
     "line 1: not UTF-8": HEADER.decode().encode("utf-16"),
-    "line 2: a field is longer than the limit": HEADER + b"a," + b"x" * (LONGEST_FIELD + 1) + b",0\n",
+    "line 2: a field is longer than the limit": HEADER
+    + b"a,"
+    + b"x" * (LONGEST_FIELD + 1)
+    + b",0\n",
     "line 2: longer than the limit": HEADER + b"a," + b"x" * (20 * LONGEST_FIELD),
 }
 

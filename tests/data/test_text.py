@@ -30,29 +30,51 @@ def test_ids_equal_those_of_keras(texts):
 
 def test_punctuation_is_split_off_and_case_and_accents_stay():
     corpus = tokenize(["Isn't Pok\xe9mon_2 OK??"])
-    assert [corpus.words[token] for token in corpus.tokens] == ["Isn", "'", "t", "Pok\xe9mon", "_", "2", "OK", "?", "?"]
+    assert [corpus.words[token] for token in corpus.tokens] == [
+        "Isn",
+        "'",
+        "t",
+        "Pok\xe9mon",
+        "_",
+        "2",
+        "OK",
+        "?",
+        "?",
+    ]
 
 
 def test_a_capped_vocabulary_counts_training_rows_only():
     corpus = keep_frequent(tokenize(["a b a", "c b a", "c c c d"]), training_rows=2, limit=2)
-    assert [[corpus.words[token] for token in row] for row in sequences(corpus)] == [["a", "b", "a"], ["b", "a"], []]
+    assert [[corpus.words[token] for token in row] for row in sequences(corpus)] == [
+        ["a", "b", "a"],
+        ["b", "a"],
+        [],
+    ]
 
 
 @given(TEXTS)
 def test_statistics_equal_plain_counts_and_countvectorizer(texts):
     texts = [*texts, "a", "a", "a"]
     words = [spaced(text).split() for text in texts]
-    counts = [(len(w), len(set(w)), len(t), sum(map(str.isupper, t))) for w, t in zip(words, texts, strict=True)]
+    counts = [
+        (len(w), len(set(w)), len(t), sum(map(str.isupper, t)))
+        for w, t in zip(words, texts, strict=True)
+    ]
     characters = CountVectorizer(analyzer="char", min_df=0.2).fit_transform(texts).toarray()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(statistics, "STATISTICS_BLOCK", 3)
         patch.setattr(statistics, "RAREST_CHARACTER", 0.2)
         blocks, _ = statistics.count_statistics(texts, tokenize(texts))
-    assert np.vstack([block.toarray() for block in blocks]).tolist() == np.hstack([counts, characters]).tolist()
+    assert (
+        np.vstack([block.toarray() for block in blocks]).tolist()
+        == np.hstack([counts, characters]).tolist()
+    )
 
 
 def test_statistics_are_standardised_logarithms():
     texts = ["a" * 90_000, "A b", "", "b b b?"]
     scaled, _ = statistics.question_statistics(texts, tokenize(texts))
     characters = np.log1p([90_000, 3, 0, 6])
-    assert scaled[:, 2] == pytest.approx((characters - characters.mean()) / characters.std(), abs=2e-3)
+    assert scaled[:, 2] == pytest.approx(
+        (characters - characters.mean()) / characters.std(), abs=2e-3
+    )

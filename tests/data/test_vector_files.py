@@ -33,7 +33,14 @@ QUIRKS = [
     b"cat 9 9 9", "\u0085 9 9 9".encode(), b'" 0 0 1', b"null 0 1 0", b"Cat 7 8 9", b"7 1 1 1", b". . . 9 9 9",
     b"800 555 0100 9 9 9", b"cat 10 9 9 9",
 ]  # fmt: skip
-EXPECTED = {"cat": [1, 2, 3], "at": [4, 0.5, -6], '"': [0, 0, 1], "null": [0, 1, 0], "Cat": [7, 8, 9], "7": [1, 1, 1]}
+EXPECTED = {
+    "cat": [1, 2, 3],
+    "at": [4, 0.5, -6],
+    '"': [0, 0, 1],
+    "null": [0, 1, 0],
+    "Cat": [7, 8, 9],
+    "7": [1, 1, 1],
+}
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -46,15 +53,28 @@ def test_the_quirks_of_the_real_files(zipped, header, ending, tmp_path):
 
 
 def test_a_first_key_that_is_a_number_or_has_spaces(tmp_path):
-    assert read(put(tmp_path, "glove", b"7 1 1 1\ncat 1 2 3\n")) == {"7": [1, 1, 1], "cat": [1, 2, 3]}
+    assert read(put(tmp_path, "glove", b"7 1 1 1\ncat 1 2 3\n")) == {
+        "7": [1, 1, 1],
+        "cat": [1, 2, 3],
+    }
     assert read(put(tmp_path, "glove", b". . . 9 9 9\ncat 1 2 3\n")) == {"cat": [1, 2, 3]}
-    assert read(put(tmp_path, "glove", b"cat 10 9 9 9\ncat 1 2 3\ndog 1 2 3\n")) == {"cat": [1, 2, 3]}
+    assert read(put(tmp_path, "glove", b"cat 10 9 9 9\ncat 1 2 3\ndog 1 2 3\n")) == {
+        "cat": [1, 2, 3]
+    }
 
 
-KEYS = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cf"], exclude_characters=" "), min_size=1, max_size=6)
+KEYS = st.text(
+    st.characters(exclude_categories=["Cs", "Cc", "Cf"], exclude_characters=" "),
+    min_size=1,
+    max_size=6,
+)
 
 
-@given(st.lists(KEYS, min_size=1, max_size=20, unique=True), st.integers(2, 9), st.sampled_from([b"", b"\n", None]))
+@given(
+    st.lists(KEYS, min_size=1, max_size=20, unique=True),
+    st.integers(2, 9),
+    st.sampled_from([b"", b"\n", None]),
+)
 def test_what_is_written_is_read_whatever_the_blocks(tmp_path_factory, keys, width, binary_ending):
     values = np.random.default_rng(width).normal(size=(len(keys), width)).astype("<f4")
     if binary_ending is None:
@@ -74,11 +94,20 @@ def test_what_is_written_is_read_whatever_the_blocks(tmp_path_factory, keys, wid
 
 ROW = np.ones(3, "<f4").tobytes()
 BROKEN = {
-    "line 2: expected a word and 3 numbers, spaces between, not 2": ("glove", b"dog 1 2 3\nbird 1 2"),
+    "line 2: expected a word and 3 numbers, spaces between, not 2": (
+        "glove",
+        b"dog 1 2 3\nbird 1 2",
+    ),
     "most lines: expected a word and 2 numbers": ("wiki-news", b"2 2\ndog 1 2 3\ncat 1 2 3\n"),
     "line 2: expected a word and 4 numbers": ("wiki-news", b"2 4\ndog 1 2 3\ncat 1 2 3\n"),
-    r"line 1: expected .* spaces between.* starts with 'cat\\t1": ("glove", b"cat\t1 2 3\ndog\t1 2 3\n"),
-    r"line 2: expected .* spaces between.* starts with .*cat\\t1": ("wiki-news", b"2 3\ncat\t1 2 3\ndog\t1 2 3\n"),
+    r"line 1: expected .* spaces between.* starts with 'cat\\t1": (
+        "glove",
+        b"cat\t1 2 3\ndog\t1 2 3\n",
+    ),
+    r"line 2: expected .* spaces between.* starts with .*cat\\t1": (
+        "wiki-news",
+        b"2 3\ncat\t1 2 3\ndog\t1 2 3\n",
+    ),
     r"line 1: expected word2vec's header.* starts with '\\x1f\\x8b": (
         "google-news",
         gzip.compress(b"1 3\ncat " + ROW, mtime=0),
@@ -92,9 +121,15 @@ BROKEN = {
     "key 'cat': a value is huge or not a number": ("glove", b"dog 1 2 3\ncat 1 nan 3\n"),
     "line 2: longer than the limit": ("glove", b"dog 1 2 3\n" + b"x" * (3 * LONGEST_VECTOR_LINE)),
     "line 1: longer than the limit": ("glove", b"x" * (3 * LONGEST_VECTOR_LINE)),
-    r"line 1: expected .* then LF or CRLF; the file starts with .dog 1 2 3\\r": ("glove", b"dog 1 2 3\rcat 1 2 3\r"),
+    r"line 1: expected .* then LF or CRLF; the file starts with .dog 1 2 3\\r": (
+        "glove",
+        b"dog 1 2 3\rcat 1 2 3\r",
+    ),
     "line 1: expected a header": ("glove", b""),
-    "row 3: expected 3 rows.* but it ends here": ("google-news", b"3 3\ncat " + ROW + b"dog " + ROW + b"at " + ROW[:5]),
+    "row 3: expected 3 rows.* but it ends here": (
+        "google-news",
+        b"3 3\ncat " + ROW + b"dog " + ROW + b"at " + ROW[:5],
+    ),
     "row 1: .* more follows": ("google-news", b"1 2\ncat " + ROW),
     "line 1: expected word2vec's header": ("google-news", b"cat 1 2 3\n"),
 }

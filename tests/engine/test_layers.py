@@ -7,13 +7,18 @@ from quora_kernel.models.layers import Attention, ChannelDropout, Dense, WideDro
 
 
 @pytest.mark.parametrize("onednn", [hasattr(torch.ops.mkldnn, "_linear_pointwise"), False])
-@pytest.mark.parametrize(("shape", "bias"), [((1, 30), True), ((70, 30), False), ((3, 5, 30), True)])
+@pytest.mark.parametrize(
+    ("shape", "bias"), [((1, 30), True), ((70, 30), False), ((3, 5, 30), True)]
+)
 def test_dense_equals_linear_with_or_without_onednn(shape, bias, onednn, monkeypatch):
     monkeypatch.setattr(products, "ONEDNN_FP32", onednn)
     dense, inputs = Dense(30, 40, bias), torch.randn(shape, requires_grad=True)
     outputs = dense(inputs), nn.functional.linear(inputs, dense.weight, dense.bias)
     torch.testing.assert_close(*outputs)
-    gradients = (torch.autograd.grad(output.square().sum(), [inputs, *dense.parameters()]) for output in outputs)
+    gradients = (
+        torch.autograd.grad(output.square().sum(), [inputs, *dense.parameters()])
+        for output in outputs
+    )
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
@@ -39,5 +44,8 @@ def test_attention_is_a_softmax_over_each_questions_own_tokens():
     own = [row[:length] for row, length in zip(states, lengths, strict=True)]
     expected = torch.stack([(attention.score(row).softmax(0) * row).sum(0) for row in own])
     torch.testing.assert_close(ours, expected)
-    gradients = (torch.autograd.grad(one.square().sum(), [states, *attention.parameters()]) for one in (ours, expected))
+    gradients = (
+        torch.autograd.grad(one.square().sum(), [states, *attention.parameters()])
+        for one in (ours, expected)
+    )
     torch.testing.assert_close(*gradients)

@@ -16,7 +16,9 @@ from quora_kernel.models.recurrent import Recurrent
 from quora_kernel.runtime.devices import cpu_has
 
 LAYOUTS = pytest.mark.parametrize("layout", ["ragged", "stacked", "padded"])
-STACKS = pytest.mark.parametrize("cells", [[GRU_CELL], [LSTM_CELL, GRU_CELL]], ids=["gru", "lstm-into-gru"])
+STACKS = pytest.mark.parametrize(
+    "cells", [[GRU_CELL], [LSTM_CELL, GRU_CELL]], ids=["gru", "lstm-into-gru"]
+)
 WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 WIDTH = 20
 
@@ -26,12 +28,18 @@ def questions(rows):
     lengths = torch.randint(1, 61, (rows,)).sort(descending=True).values
     lengths[-1] = 1
     mask = torch.arange(int(lengths[0])) < lengths[:, None]
-    return torch.randn(50, WIDTH, requires_grad=True), torch.randint(1, 50, mask.shape) * mask, lengths
+    return (
+        torch.randn(50, WIDTH, requires_grad=True),
+        torch.randint(1, 50, mask.shape) * mask,
+        lengths,
+    )
 
 
 def lay_out(layout, table, ids, lengths):
     if layout == "ragged":
-        return RaggedBatch(table, np.arange(len(table)), ids[ids > 0].numpy(), lengths.numpy(), None)
+        return RaggedBatch(
+            table, np.arange(len(table)), ids[ids > 0].numpy(), lengths.numpy(), None
+        )
     if layout == "padded":
         return PaddedBatch(table[ids], ids, lengths, None)
     room = (lengths + 2).clamp(max=ids.shape[1]).numpy()  # a stacked row may have room to spare
@@ -43,20 +51,30 @@ def torch_states(layer, inputs, lengths):
     rnn = type(ahead)(layer.width, layer.hidden, batch_first=True, bidirectional=True)
     weights = {name: getattr(ahead, name) for name in WEIGHTS}
     weights |= {f"{name}_reverse": getattr(back, name) for name in WEIGHTS}
-    weights = {name: weight[:, : layer.width] if "weight_ih" in name else weight for name, weight in weights.items()}
+    weights = {
+        name: weight[:, : layer.width] if "weight_ih" in name else weight
+        for name, weight in weights.items()
+    }
     packed = pack_padded_sequence(inputs, lengths, batch_first=True)
-    return pad_packed_sequence(torch.func.functional_call(rnn, weights, (packed,))[0], batch_first=True)[0]
+    return pad_packed_sequence(
+        torch.func.functional_call(rnn, weights, (packed,))[0], batch_first=True
+    )[0]
 
 
 def compare(cells, layout, rows, hidden, dtype=torch.float32):
     """Pairs of ours and torch's: the states, the pools, and every gradient of a loss on both."""
     table, ids, lengths = questions(rows)
-    layers = nn.ModuleList(Recurrent(cell, 2 * hidden if depth else WIDTH, hidden) for depth, cell in enumerate(cells))
+    layers = nn.ModuleList(
+        Recurrent(cell, 2 * hidden if depth else WIDTH, hidden) for depth, cell in enumerate(cells)
+    )
     batch, states, expected = lay_out(layout, table.to(dtype), ids, lengths), None, table[ids]
     for layer in layers:
         states, expected = batch.read(layer, states), torch_states(layer, expected, lengths)
     own = [row[:length] for row, length in zip(expected, lengths, strict=True)]
-    theirs = expected, torch.stack([torch.cat([row.amax(0), row.mean(0), row[0], row[-1]]) for row in own])
+    theirs = (
+        expected,
+        torch.stack([torch.cat([row.amax(0), row.mean(0), row[0], row[-1]]) for row in own]),
+    )
     ours = batch.padded(states)[0], torch.cat(batch.pool(states), 1)
     probes = [torch.randn_like(output) / rows for output in theirs]
     results = []
@@ -96,7 +114,10 @@ def test_read_and_pool_take_padded_states_too(layout):
     table, ids, lengths = questions(9)
     batch, layer = lay_out(layout, table, ids, lengths), Recurrent(GRU_CELL, WIDTH, 8)
     with torch.no_grad():
-        direct, roundabout = batch.read(layer), batch.padded(batch.read(layer, batch.padded()[0]))[0]
+        direct, roundabout = (
+            batch.read(layer),
+            batch.padded(batch.read(layer, batch.padded()[0]))[0],
+        )
     torch.testing.assert_close(batch.pool(direct), batch.pool(roundabout))
 
 
@@ -114,6 +135,8 @@ def test_the_compiled_tanh_is_accurate_and_keeps_nan():
         for place in loop(points.shape[0], LANES):
             results[place] = rational_tanh(points[place])
 
-    points = torch.cat([torch.linspace(-20, 20, 4093), torch.tensor([torch.nan, torch.inf, -torch.inf])])
+    points = torch.cat(
+        [torch.linspace(-20, 20, 4093), torch.tensor([torch.nan, torch.inf, -torch.inf])]
+    )
     apply(points, results := torch.empty_like(points))
     torch.testing.assert_close(results, points.tanh(), atol=1e-6, rtol=0, equal_nan=True)

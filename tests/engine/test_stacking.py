@@ -11,13 +11,22 @@ from quora_kernel.training.fit import load_models, separate_steps
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import SMALL
 
-SETTINGS = SMALL | {"models": 3, "fasttext_width": 0, "train_length": 11, "engine": "stacked", "precision": "fp32"}
+SETTINGS = SMALL | {
+    "models": 3,
+    "fasttext_width": 0,
+    "train_length": 11,
+    "engine": "stacked",
+    "precision": "fp32",
+}
 
 
 def set_up(fits, device):
     models = load_models(fits, device)
     rngs = [np.random.default_rng(fit.member.seed) for fit in fits]
-    plans = [quantile_batches(np.arange(200), models[0].dataset.lengths, 6, models[0].method, rng) for rng in rngs]
+    plans = [
+        quantile_batches(np.arange(200), models[0].dataset.lengths, 6, models[0].method, rng)
+        for rng in rngs
+    ]
     return models, plans, torch.from_numpy(fits[0].labels).float().to(device)
 
 
@@ -47,16 +56,30 @@ def test_each_model_and_each_step_draws_its_own_dropout(name, device, fits_of):
     models, plans, labels = set_up(fits_of(load_recipe(name, settings=SETTINGS))[:1] * 2, device)
     for model in models:
         model.update = lambda: None
-    assert len({loss for step in stacked_steps(models, [plans[0][:1] * 2] * 2, labels) for loss in step.tolist()}) == 4
+    assert (
+        len(
+            {
+                loss
+                for step in stacked_steps(models, [plans[0][:1] * 2] * 2, labels)
+                for loss in step.tolist()
+            }
+        )
+        == 4
+    )
 
 
 def test_an_overflow_in_fp16_costs_only_that_model_its_step(device, fits_of, monkeypatch):
-    monkeypatch.setattr("quora_kernel.training.fit.engine_for", lambda *_: ("stacked", torch.float16))
+    monkeypatch.setattr(
+        "quora_kernel.training.fit.engine_for", lambda *_: ("stacked", torch.float16)
+    )
     models, plans, labels = set_up(fits_of(load_recipe(settings=SETTINGS)), device)
     models[1].scaler = torch.amp.GradScaler(device, 2.0**60)
     before = [model.network.head[-1].weight.clone() for model in models]
     next(stacked_steps(models, plans, labels))
-    moved = [not model.network.head[-1].weight.equal(old) for model, old in zip(models, before, strict=True)]
+    moved = [
+        not model.network.head[-1].weight.equal(old)
+        for model, old in zip(models, before, strict=True)
+    ]
     assert moved == [True, False, True]
     assert [model.scaler.get_scale() for model in models] == [2**12, 2**59, 2**12]
 
@@ -65,7 +88,9 @@ def test_an_overflow_in_fp16_costs_only_that_model_its_step(device, fits_of, mon
     ("error", "slowness", "verdict"),
     [(1, 0.5, ""), (1.2, 0.5, "its gradients differ by 20%"), (1, 2, "it takes 2.0 times as long")],
 )
-def test_the_probe_wants_agreement_and_speed(error, slowness, verdict, device, fits_of, monkeypatch):
+def test_the_probe_wants_agreement_and_speed(
+    error, slowness, verdict, device, fits_of, monkeypatch
+):
     really_try = stacking.try_engine
 
     def tampered(take_steps, *arguments):

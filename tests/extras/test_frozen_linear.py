@@ -6,7 +6,9 @@ from quora_kernel.extras import frozen_linear
 from quora_kernel.extras.frozen_linear import Int8Linear, PackedLinear, quickest_linear
 
 pytestmark = [
-    pytest.mark.skipif(quickest_linear("cpu", torch.float32, False) is None, reason="needs an x86 CPU"),
+    pytest.mark.skipif(
+        quickest_linear("cpu", torch.float32, False) is None, reason="needs an x86 CPU"
+    ),
     pytest.mark.usefixtures("no_gradients"),
 ]
 
@@ -33,7 +35,9 @@ def test_8_bits_stay_close_on_later_batches_despite_outlier_columns(bias):
 
 def test_a_constant_first_batch_gives_numbers():
     linear = nn.Linear(8, 8)
-    torch.testing.assert_close(Int8Linear(linear)(torch.ones(3, 8)), linear(torch.ones(3, 8)), atol=0.01, rtol=0.01)
+    torch.testing.assert_close(
+        Int8Linear(linear)(torch.ones(3, 8)), linear(torch.ones(3, 8)), atol=0.01, rtol=0.01
+    )
 
 
 def test_a_private_name_that_torch_drops_costs_only_speed(monkeypatch):

@@ -41,8 +41,23 @@ def passage(marked, url=""):
 
 def gap_line(key, one, label):
     (pronoun, a, b), starts = one.mentions(), [start for start, _ in one.spans]
-    cells = [key, one.text, pronoun, starts[0], a, starts[1], label == 0, b, starts[2], label == 1, "http://x/y"]
-    return "\t".join(str(cell).upper() if isinstance(cell, bool) else str(cell) for cell in cells) + "\n"
+    cells = [
+        key,
+        one.text,
+        pronoun,
+        starts[0],
+        a,
+        starts[1],
+        label == 0,
+        b,
+        starts[2],
+        label == 1,
+        "http://x/y",
+    ]
+    return (
+        "\t".join(str(cell).upper() if isinstance(cell, bool) else str(cell) for cell in cells)
+        + "\n"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +97,12 @@ def gap(tmp_path_factory):
     (folder / "tiny/vocab.txt").write_text("\n".join(words))
     BertTokenizerFast.from_pretrained(folder / "tiny").save_pretrained(folder / "tiny")
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+    }
     BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder / "tiny")
     return folder
 
@@ -107,11 +127,17 @@ RECIPE = load_recipe(
 
 
 def test_every_occurrence_is_replaced_and_the_offsets_follow():
-    original = passage("Jo Lee met [b:Bo]. Boris saw [a:Jo Lee]'s dog, and Bo said [p:she] was Jo Lee.")
-    expected = passage("Elizabeth met [b:Mary]. Boris saw [a:Elizabeth]'s dog, and Mary said [p:she] was Elizabeth.")
+    original = passage(
+        "Jo Lee met [b:Bo]. Boris saw [a:Jo Lee]'s dog, and Bo said [p:she] was Jo Lee."
+    )
+    expected = passage(
+        "Elizabeth met [b:Mary]. Boris saw [a:Elizabeth]'s dog, and Mary said [p:she] was Elizabeth."
+    )
     assert versions_of(original)[::2][:2] == [original, renamed(original, ("Elizabeth", "Mary"))]
     assert versions_of(original)[2] == expected
-    assert [one.mentions() for one in versions_of(passage("[a:Al] hit [b:Ed]; [p:His] fault."))[1:3]] == [
+    assert [
+        one.mentions() for one in versions_of(passage("[a:Al] hit [b:Ed]; [p:His] fault."))[1:3]
+    ] == [
         ["His", "John", "Michael"],
         ["His", "James", "Henry"],
     ]
@@ -136,9 +162,16 @@ def test_a_name_within_the_other_is_left_alone():
 
 
 def test_linguistic_features():
-    one = passage("Then, [a:Jo Lee] sang with [b:Bo]'s band. Dr. Lee left. [p:She] was tired.", "http://x/Jo_Lee")
-    assert candidate_features(one, 1) == pytest.approx([1, math.log(10), 2, 0, 1, 0, 0, 1, math.log(3), 1])
-    assert candidate_features(one, 2) == pytest.approx([1, math.log(6), 2, 1, 0, 1, 1, 0, math.log(2), 0])
+    one = passage(
+        "Then, [a:Jo Lee] sang with [b:Bo]'s band. Dr. Lee left. [p:She] was tired.",
+        "http://x/Jo_Lee",
+    )
+    assert candidate_features(one, 1) == pytest.approx(
+        [1, math.log(10), 2, 0, 1, 0, 0, 1, math.log(3), 1]
+    )
+    assert candidate_features(one, 2) == pytest.approx(
+        [1, math.log(6), 2, 1, 0, 1, 1, 0, math.log(2), 0]
+    )
 
 
 def pieces(one, encoder, max_tokens):
@@ -150,7 +183,10 @@ def pieces(one, encoder, max_tokens):
 
 
 def test_mentions_are_aligned_past_quotes_and_hashes(encoder):
-    assert len(pieces(passage('"## \xe9\U0001f600 "[a:Anna]" # [b:Beth]# [p:she]'), encoder, 256)) == 12
+    assert (
+        len(pieces(passage('"## \xe9\U0001f600 "[a:Anna]" # [b:Beth]# [p:she]'), encoder, 256))
+        == 12
+    )
 
 
 def test_an_over_long_text_loses_its_first_sentences_and_never_a_mention(encoder):
@@ -158,7 +194,14 @@ def test_an_over_long_text_loses_its_first_sentences_and_never_a_mention(encoder
     assert pieces(passage(opening + "With [a:Anna] [b:Beth] [p:she] sings."), encoder, 16)[:6] == [
         "he", "sings", "sings", "sings", ".", "with",
     ]  # fmt: skip
-    assert len(pieces(passage(f"[a:Anna] {opening} [b:Beth] {opening} [p:she]. {opening}"), encoder, 16)) == 14
+    assert (
+        len(
+            pieces(
+                passage(f"[a:Anna] {opening} [b:Beth] {opening} [p:she]. {opening}"), encoder, 16
+            )
+        )
+        == 14
+    )
 
 
 def read_mentions(passages, encoder, **settings):
@@ -179,14 +222,23 @@ def test_batched_shallow_features_equal_the_whole_encoder_on_one_text(encoder):
         second, first = (output.hidden_states[layer][0, anna] for layer in (2, 1))
         expected = torch.stack([*second, torch.zeros(16), second.mean(0), first.mean(0)])
         torch.testing.assert_close(vectors[row, 1].float(), expected, atol=3e-3, rtol=0)
-        ways = [(layer[0, :, she, anna].sum(1), layer[0, :, anna, she].mean(1)) for layer in output.attentions[:2]]
-        torch.testing.assert_close(shares[row, 0].float(), torch.cat([*ways[0], *ways[1]]), atol=0, rtol=1e-3)
+        ways = [
+            (layer[0, :, she, anna].sum(1), layer[0, :, anna, she].mean(1))
+            for layer in output.attentions[:2]
+        ]
+        torch.testing.assert_close(
+            shares[row, 0].float(), torch.cat([*ways[0], *ways[1]]), atol=0, rtol=1e-3
+        )
 
 
 def test_attention_weighs_only_the_pieces_that_a_name_has(encoder):
-    vectors, _ = read_mentions([passage("[a:Ann Beth sings] [b:Beth] [p:she]")], encoder, layers=[2], attention=False)
+    vectors, _ = read_mentions(
+        [passage("[a:Ann Beth sings] [b:Beth] [p:she]")], encoder, layers=[2], attention=False
+    )
     scorer, seen = SpanPairScorer(vectors, torch.zeros(1, 2, 10)), []
-    scorer.pair.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].unflatten(1, (5, 16))))
+    scorer.pair.register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0][0].unflatten(1, (5, 16)))
+    )
     scorer(vectors, torch.zeros(1, 2, 10))
     scorer.attention.data = 100 * vectors[0, 1, 2].float()
     scorer(vectors, torch.zeros(1, 2, 10))
@@ -205,9 +257,13 @@ def test_quotes_are_the_texts_own_unless_a_spreadsheet_added_them(tmp_path):
 
 
 def test_an_offset_that_misses_its_mention_gets_one_line(tmp_path):
-    line = gap_line("x", passage("[a:Ann] met [b:Beth]; [p:she] ran."), 0).replace("Beth\t8", "Beth\t7")
+    line = gap_line("x", passage("[a:Ann] met [b:Beth]; [p:she] ran."), 0).replace(
+        "Beth\t8", "Beth\t7"
+    )
     (tmp_path / "gap.tsv").write_text(HEADER + line)
-    with pytest.raises(KernelError, match=r"gap.tsv, line 2: b-offset 7 points at ' Bet', not at 'Beth'$"):
+    with pytest.raises(
+        KernelError, match=r"gap.tsv, line 2: b-offset 7 points at ' Bet', not at 'Beth'$"
+    ):
         read_passages([tmp_path / "gap.tsv"], labelled=True)
 
 
@@ -224,24 +280,34 @@ def with_corrections(gap, tmp_path):
     """A copy of the input, with whole corrected files beside the originals. The first row of each is now NEITHER."""
     folder = shutil.copytree(gap, tmp_path / "input")
     for name in ("gap-train", "gap-development"):
-        (folder / f"{name}2.tsv").write_text((folder / f"{name}.tsv").read_text().replace("TRUE", "False", 1))
+        (folder / f"{name}2.tsv").write_text(
+            (folder / f"{name}.tsv").read_text().replace("TRUE", "False", 1)
+        )
     return folder
 
 
 def test_whole_corrected_files_are_found_by_name_and_only_correct(gap, with_corrections):
-    train, _ = read_gap(str(with_corrections), ["gap-train2.tsv", str(with_corrections / "gap-development2.tsv")])
+    train, _ = read_gap(
+        str(with_corrections), ["gap-train2.tsv", str(with_corrections / "gap-development2.tsv")]
+    )
     assert [one.label for one in train] == [2, *(one.label for one in read_gap(str(gap))[0][1:])]
 
 
 @pytest.mark.parametrize(
     ("corrections", "message"),
     [
-        ([], r"'row-150' is both in \S*development.tsv, line 2 and in \S*development2.tsv, line 2; .*`corrections`"),
+        (
+            [],
+            r"'row-150' is both in \S*development.tsv, line 2 and in \S*development2.tsv, line 2; .*`corrections`",
+        ),
         (
             ["gap-development2.tsv", "gap-train2.tsv", "a.csv"],
             r"one label in \S*train2.tsv, line 2 and another in \S*a.csv",
         ),
-        (["gap-development2.tsv", "gap-train3.tsv"], r"names gap-train3.tsv, but there is no such file"),
+        (
+            ["gap-development2.tsv", "gap-train3.tsv"],
+            r"names gap-train3.tsv, but there is no such file",
+        ),
     ],
 )
 def test_a_fault_in_the_corrections_names_its_files(with_corrections, corrections, message):
@@ -251,9 +317,9 @@ def test_a_fault_in_the_corrections_names_its_files(with_corrections, correction
 
 
 def test_log_loss_rescales_rows():
-    assert pronoun_log_loss(np.array([0, 2]), np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])) == pytest.approx(
-        -math.log(0.4) / 2
-    )
+    assert pronoun_log_loss(
+        np.array([0, 2]), np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])
+    ) == pytest.approx(-math.log(0.4) / 2)
 
 
 def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes():
@@ -262,15 +328,26 @@ def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes()
     predictions[1, 1, 0] = np.eye(3)[np.where(np.arange(600) < 12, (labels + 1) % 3, labels)]
     blend = tune_blend(labels, predictions)
     assert min(blend.encoders[1], blend.models[1]) > 0.9
-    assert blend.apply(predictions).min() == pytest.approx(0.01, abs=0.002)  # 2% are wrong, over two classes
+    assert blend.apply(predictions).min() == pytest.approx(
+        0.01, abs=0.002
+    )  # 2% are wrong, over two classes
 
 
 def test_it_learns_from_a_dry_runs_sample_and_loading_is_not_scaled(gap, tmp_path):
     sample, scores, record = run_on_sample(RECIPE, gap, tmp_path)
-    assert (sample.train_rows, sample.test_rows, list(scores)) == (150, 50, ["log_loss", "feminine", "masculine"])
+    assert (sample.train_rows, sample.test_rows, list(scores)) == (
+        150,
+        50,
+        ["log_loss", "feminine", "masculine"],
+    )
     assert scores["log_loss"] < 0.3
-    projected, measured = COMPETITION.project(record, 1200, 300, 60).projected, record["stage_seconds"]
-    assert (projected["encode"], projected["load"]) == pytest.approx((10 * measured["encode"], measured["load"]))
+    projected, measured = (
+        COMPETITION.project(record, 1200, 300, 60).projected,
+        record["stage_seconds"],
+    )
+    assert (projected["encode"], projected["load"]) == pytest.approx(
+        (10 * measured["encode"], measured["load"])
+    )
 
 
 def test_it_says_what_to_attach():
@@ -279,26 +356,44 @@ def test_it_says_what_to_attach():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_it_runs_from_kaggles_folders_with_no_arguments_and_no_hub(gap, tmp_path, monkeypatch, layout):
-    files = {"competition": [gap / "test_stage_1.tsv"], "data set": gap.glob("gap-*"), "model": gap.glob("tiny/*")}
+def test_it_runs_from_kaggles_folders_with_no_arguments_and_no_hub(
+    gap, tmp_path, monkeypatch, layout
+):
+    files = {
+        "competition": [gap / "test_stage_1.tsv"],
+        "data set": gap.glob("gap-*"),
+        "model": gap.glob("tiny/*"),
+    }
     working = run_as_on_kaggle(RECIPE, layout, files, tmp_path, monkeypatch)
     assert (record_in(working)["train_rows"], record_in(working)["gave_up"]) == (150, [])
     assert score(working / "submission.csv", gap / "gap-development.tsv")["log_loss"] < 0.3
 
 
-def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(gap, tmp_path, monkeypatch):
-    folder, encoded, encode = shutil.copytree(gap / "tiny", tmp_path / "tiny"), [], MentionReader.encode
-    monkeypatch.setattr(MentionReader, "encode", lambda self, rows: encoded.extend(rows) or encode(self, rows))
+def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(
+    gap, tmp_path, monkeypatch
+):
+    folder, encoded, encode = (
+        shutil.copytree(gap / "tiny", tmp_path / "tiny"),
+        [],
+        MentionReader.encode,
+    )
+    monkeypatch.setattr(
+        MentionReader, "encode", lambda self, rows: encoded.extend(rows) or encode(self, rows)
+    )
     passages = [passage("with " * count + "[a:Anna] [b:Beth] [p:she]") for count in range(3)]
 
     def read(count, **settings):
         encoded.clear()
         encoder = Encoder(str(folder), "cpu", torch.float32)
-        return read_mentions(passages[:count], encoder, cache=str(tmp_path / "cache"), **settings), sorted(encoded)
+        return read_mentions(
+            passages[:count], encoder, cache=str(tmp_path / "cache"), **settings
+        ), sorted(encoded)
 
     first, second = read(2), read(3)
     assert (first[1], second[1], read(3)[1]) == ([0, 1], [2], [])
-    assert all(torch.equal(fresh, kept[:2]) for fresh, kept in zip(first[0], second[0], strict=True))
+    assert all(
+        torch.equal(fresh, kept[:2]) for fresh, kept in zip(first[0], second[0], strict=True)
+    )
     assert read(1, layers=[-3, -2])[1] == [0]
     BertModel(BertConfig.from_pretrained(folder)).save_pretrained(folder)
     assert read(1)[1] == [0]
@@ -307,8 +402,15 @@ def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(gap,
 def test_versions_and_features_are_made_once_for_all_encoders(gap, tmp_path, monkeypatch):
     calls = Counter()
     for function in (versions_of, candidate_features):
-        monkeypatch.setattr(pipeline, function.__name__, lambda *given, f=function: calls.update([f]) or f(*given))
-    settings = {"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"], "epochs": 1}
+        monkeypatch.setattr(
+            pipeline, function.__name__, lambda *given, f=function: calls.update([f]) or f(*given)
+        )
+    settings = {
+        "input": str(gap),
+        "output": str(tmp_path),
+        "encoders": ["tiny", "tiny"],
+        "epochs": 1,
+    }
     record = pipeline.run_pronouns(RECIPE.changed(settings, {"attention": False}))
     assert calls == {versions_of: 200, candidate_features: 400}
     assert [len(record["blend"][part]) for part in ("encoders", "models", "versions")] == [2, 2, 5]
@@ -316,7 +418,9 @@ def test_versions_and_features_are_made_once_for_all_encoders(gap, tmp_path, mon
 
 def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "CAUTION", 1e9)
-    recipe = RECIPE.changed({"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"]})
+    recipe = RECIPE.changed(
+        {"input": str(gap), "output": str(tmp_path), "encoders": ["tiny", "tiny"]}
+    )
     gave_up = pipeline.run_pronouns(recipe)["gave_up"]
     expected = ("goes without other names", "stopped after 1 of its folds", "not started")
     assert [part in message for part, message in zip(expected, gave_up, strict=True)] == [True] * 3
@@ -326,7 +430,10 @@ def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkey
 def test_endless_training_is_ended_by_the_budget(gap, tmp_path, monkeypatch):
     monkeypatch.setattr("quora_kernel.extras.pronouns.fitting.PATIENCE", math.inf)
     settings = {"input": str(gap), "output": str(tmp_path), "epochs": 10**9, "budget_seconds": 3}
-    assert "stopped after 1 of its folds" in pipeline.run_pronouns(RECIPE.changed(settings))["gave_up"][-1]
+    assert (
+        "stopped after 1 of its folds"
+        in pipeline.run_pronouns(RECIPE.changed(settings))["gave_up"][-1]
+    )
     assert (tmp_path / "submission.csv").exists()
 
 
@@ -335,12 +442,16 @@ def test_an_encoder_folder_with_files_missing(gap, tmp_path):
     with pytest.raises(KernelError, match=r"vocabulary is missing|can't load the encoder"):
         Encoder(str(tmp_path), "cpu", torch.float32, str(gap))
     (tmp_path / "vocab.txt").write_text((gap / "tiny/vocab.txt").read_text() + "\nThe\nthe")
-    assert Encoder(str(tmp_path), "cpu", torch.float32).tokenizer.tokenize("The the") == ["The", "the"]
+    assert Encoder(str(tmp_path), "cpu", torch.float32).tokenizer.tokenize("The the") == [
+        "The",
+        "the",
+    ]
 
 
 def test_an_encoder_that_is_not_attached_names_those_that_are(gap, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(
-        KernelError, match=r"\Acan't load the encoder a/b: no folder of the input .*attached \(.*tiny\).*\Z"
+        KernelError,
+        match=r"\Acan't load the encoder a/b: no folder of the input .*attached \(.*tiny\).*\Z",
     ):
         Encoder("a/b", "cpu", torch.float32, str(gap))

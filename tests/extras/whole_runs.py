@@ -13,7 +13,11 @@ LAYOUTS = {
         "data set": "datasets/someone/more-data",
         "model": "models/someone/tiny/transformers/default/1",
     },
-    "older": {"competition": "slug", "data set": "more-data", "model": "tiny/transformers/default/1"},
+    "older": {
+        "competition": "slug",
+        "data set": "more-data",
+        "model": "tiny/transformers/default/1",
+    },
 }
 
 
@@ -25,12 +29,16 @@ def run_as_on_kaggle(recipe, layout, files, root, monkeypatch):
             (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
     (working := root / "working").mkdir()
     recipe = recipe.changed({"input": "", "output": "."})
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # more would only wait for each other on a busy machine
+    monkeypatch.setenv(
+        "OMP_NUM_THREADS", "1"
+    )  # more would only wait for each other on a busy machine
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     if layout == "current":
         script = build(recipe, root / "dist")
-        assert set(re.findall(r"extras/(\w+)/", script.read_text())) == {recipe.name.replace("-", "_")}
+        assert set(re.findall(r"extras/(\w+)/", script.read_text())) == {
+            recipe.name.replace("-", "_")
+        }
         done = run(script, None, cwd=working)
         assert (done.returncode, done.stderr) == (0, "")
     else:
@@ -44,5 +52,7 @@ def run_on_sample(recipe, given_input, root):
     competition, solution = competition_named(recipe.competition), root / "solution.csv"
     (folder := root / "sample").mkdir()
     sample = competition.lay_out_sample(str(given_input), recipe.settings(), 0, folder, solution)
-    record = run_recipe(recipe.changed(sample.overrides, {"input": str(folder), "output": str(root)}))
+    record = run_recipe(
+        recipe.changed(sample.overrides, {"input": str(folder), "output": str(root)})
+    )
     return sample, competition.score(root / "submission.csv", solution), record

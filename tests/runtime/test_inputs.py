@@ -26,7 +26,9 @@ def mount(tmp_path, monkeypatch):
     return tmp_path / "input"
 
 
-@pytest.mark.parametrize("below", [".", "slug", "competitions/slug", "datasets/owner/slug", "datasets/owner/slug/data"])
+@pytest.mark.parametrize(
+    "below", [".", "slug", "competitions/slug", "datasets/owner/slug", "datasets/owner/slug/data"]
+)
 def test_the_files_are_found_wherever_kaggle_mounts_them(mount, below):
     lay_out(mount / "datasets/owner/another", "train.csv")
     folder = lay_out(mount / below)
@@ -60,7 +62,10 @@ def test_a_competition_comes_before_a_copy_and_a_near_folder_before_a_deep_one(m
     ],
 )
 def test_a_model_is_found_by_name_and_its_relatives_are_not_taken_for_it(mount, below):
-    for relative in ("models/google/bert/pytorch/large-uncased/1", "bert-large-cased-whole-word-masking"):
+    for relative in (
+        "models/google/bert/pytorch/large-uncased/1",
+        "bert-large-cased-whole-word-masking",
+    ):
         lay_out(mount / relative, "config.json")
     assert find_model(BERT, "") == BERT
     folder = lay_out(mount / below, "config.json")

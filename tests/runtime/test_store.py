@@ -49,14 +49,23 @@ def print_of(source):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("0.3", "0.4"), ('"b"', '"c"'), ('"x"', '"y"'), ('"q"', '"r"'), ("3.0", "4.0"), ("=2", "=3"), ("5)", "6)")],
+    [
+        ("0.3", "0.4"),
+        ('"b"', '"c"'),
+        ('"x"', '"y"'),
+        ('"q"', '"r"'),
+        ("3.0", "4.0"),
+        ("=2", "=3"),
+        ("5)", "6)"),
+    ],
 )
 def test_a_fingerprint_follows_all_that_the_code_reaches(old, new):
     assert print_of(IDEA.replace(old, new)) != print_of(IDEA)
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("# why", ""), ("UNUSED = 1", "UNUSED = 2\n\nclass Other: pass"), ('"p", "q"', '"q", "p"')]
+    ("old", "new"),
+    [("# why", ""), ("UNUSED = 1", "UNUSED = 2\n\nclass Other: pass"), ('"p", "q"', '"q", "p"')],
 )
 def test_a_fingerprint_ignores_the_rest(old, new):
     assert print_of(IDEA.replace(old, new)) == print_of(IDEA)
@@ -65,13 +74,16 @@ def test_a_fingerprint_ignores_the_rest(old, new):
 def test_a_fingerprint_follows_a_base_class_into_another_module(monkeypatch):
     before = print_of(IDEA), fingerprint(Preparation)
     monkeypatch.setattr("quora_kernel.engine.layouts.RaggedBatch.ids", None)
-    monkeypatch.setattr("quora_kernel.models.layers.WideDropout.forward", lambda self, inputs: inputs)
+    monkeypatch.setattr(
+        "quora_kernel.models.layers.WideDropout.forward", lambda self, inputs: inputs
+    )
     assert print_of(IDEA) != before[0]
     assert fingerprint(Preparation) == before[1]
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:200] + bytes(len(data) - 200), lambda data: data[:-9], lambda data: b""]
+    "damage",
+    [lambda data: data[:200] + bytes(len(data) - 200), lambda data: data[:-9], lambda data: b""],
 )
 def test_a_damaged_array_counts_as_missing(damage, tmp_path):
     (store := Store(tmp_path))["key"] = np.arange(100)
@@ -80,7 +92,9 @@ def test_a_damaged_array_counts_as_missing(damage, tmp_path):
     assert not Store(tmp_path).has("key")
 
 
-def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_output(own_demo, in_process, tmp_path):
+def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_output(
+    own_demo, in_process, tmp_path
+):
     def files(cache=tmp_path / "cache"):
         preparation = Preparation(
             read_questions(own_demo), own_demo, str(cache), [Worker(tmp_path / "scratch")], Clock()
@@ -98,7 +112,10 @@ def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_outp
         path.write_text(path.read_text().replace("cats", "bats"))
         folders.add(files()["tokens"].parent)
     assert len(folders) == 3
-    assert files("/kaggle/working/cache")["tokens"].parent == tmp_path / "scratch" / files()["tokens"].parent.name
+    assert (
+        files("/kaggle/working/cache")["tokens"].parent
+        == tmp_path / "scratch" / files()["tokens"].parent.name
+    )
 
 
 def test_fingerprints_are_the_same_in_a_process_that_has_done_no_work(fits_of):

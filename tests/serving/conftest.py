@@ -11,7 +11,11 @@ def trained(demo, in_process, tmp_path):
 
     def train(recipe="stats-gru", **settings):
         common = {"input": str(demo), "output": str(tmp_path / "out"), "save": True}
-        run_recipe((load_recipe(recipe) if isinstance(recipe, str) else recipe).changed(QUICK, common, settings))
+        run_recipe(
+            (load_recipe(recipe) if isinstance(recipe, str) else recipe).changed(
+                QUICK, common, settings
+            )
+        )
         return tmp_path / "out"
 
     return train

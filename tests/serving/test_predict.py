@@ -37,7 +37,9 @@ def test_texts_standard_input_and_a_table_give_the_same(tmp_path, capsys, monkey
     (tmp_path / "out.csv").write_text("mine")
     monkeypatch.setattr(predicting, "TEXTS_FOR_A_THREAD", range(2))  # several batches
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
-    assert list(map(float, column(tmp_path / "out.csv", "probability"))) == pytest.approx(expected, abs=1e-5)
+    assert list(map(float, column(tmp_path / "out.csv", "probability"))) == pytest.approx(
+        expected, abs=1e-5
+    )
     assert column(tmp_path / "out.csv", "qid") == ids
     assert column(tmp_path / "out.csv", "question_text") == [*TEXTS[:-1], "'=1+1"]
     assert (tmp_path / "earlier-runs/1/out.csv").read_text() == "mine"
@@ -74,12 +76,18 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
     pd.DataFrame({"question_text": ["first", "", "third"]}).to_csv(tmp_path / "in.csv", index=False)
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv.gz")
     assert pd.read_csv(tmp_path / "out.csv.gz", index_col="row").question_text[2] == "third"
-    assert read_test(tmp_path / "in.csv", RunSettings(id_column="")) == (["first", "", "third"], ["0", "1", "2"], "row")
+    assert read_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
+        ["first", "", "third"],
+        ["0", "1", "2"],
+        "row",
+    )
 
 
 def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():
     code = f"from quora_kernel.workbench.cli import main; main(['predict', {str(FIXTURE)!r}, '--set', 'engine=padded'])"
-    with subprocess.Popen([sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
+    ) as process:
         process.stdin.write(b"first\n")
         assert process.stdout.readline().startswith(b"row,probability")
         process.stdout.close()
@@ -105,7 +113,10 @@ def test_a_slow_pipe_is_answered_before_it_ends():
 def test_an_explanation_is_what_the_probability_loses_without_each_word(trained, capsys):
     model = load_model(folder := trained() / "model", settings={"engine": "padded"})
     with_it, without = model.predict_proba(["Why are cats so dreadful?", "Why are cats so?"])[:, 1]
-    assert model.explain("Why are cats so dreadful?")[0] == ("dreadful", pytest.approx(with_it - without, abs=1e-5))
+    assert model.explain("Why are cats so dreadful?")[0] == (
+        "dreadful",
+        pytest.approx(with_it - without, abs=1e-5),
+    )
     assert model.explain("?") == []
     capsys.readouterr()
     main(
@@ -120,13 +131,19 @@ def test_an_explanation_is_what_the_probability_loses_without_each_word(trained,
         ]
     )
     (row,) = rows_of(capsys.readouterr().out)
-    assert (row["explanation"].split(";")[0], row["prediction"]) == (f"dreadful {with_it - without:+.3f}", "0")
+    assert (row["explanation"].split(";")[0], row["prediction"]) == (
+        f"dreadful {with_it - without:+.3f}",
+        "0",
+    )
 
 
 @pytest.fixture
 def messages(demo, tmp_path):
     labels = [("ham", " Spam")[int(label)] for label in column(demo / "train.csv", "target")]
-    write_csv(tmp_path / "sms.csv", {"Category": labels, "Message": column(demo / "train.csv", "question_text")})
+    write_csv(
+        tmp_path / "sms.csv",
+        {"Category": labels, "Message": column(demo / "train.csv", "question_text")},
+    )
     return tmp_path / "sms.csv"
 
 
@@ -135,15 +152,25 @@ OWN_COLUMNS = {"text_column": "message", "label_column": "category", "positive":
 
 def test_from_a_table_of_ones_own_to_predictions_with_no_vector_file(messages, tmp_path):
     settings = (
-        QUICK | OWN_COLUMNS | {"files": [], "fasttext_width": 16, "fasttext_epochs": 30, "save": True, "epochs": 4}
+        QUICK
+        | OWN_COLUMNS
+        | {"files": [], "fasttext_width": 16, "fasttext_epochs": 30, "save": True, "epochs": 4}
     )
-    done = run(build(load_recipe(settings=settings), tmp_path / "dist"), messages, cwd=tmp_path / "out")
+    done = run(
+        build(load_recipe(settings=settings), tmp_path / "dist"), messages, cwd=tmp_path / "out"
+    )
     assert "wrote model from 1 of 1 models" in done.stdout
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model", "run.json"]
     model = load_model(tmp_path / "out/model", settings={"engine": "padded"})
     assert model.classes_.tolist() == ["ham", "Spam"]
     predicted = model.predict(column(messages, "Message"))
-    assert sum(one == label.strip() for one, label in zip(predicted, column(messages, "Category"), strict=True)) > 830
+    assert (
+        sum(
+            one == label.strip()
+            for one, label in zip(predicted, column(messages, "Category"), strict=True)
+        )
+        > 830
+    )
 
 
 def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, tmp_path):
@@ -154,14 +181,21 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
     out = trained(input=str(folder), files=files, save=False, **OWN_COLUMNS)
     assert column(out / "submission.csv", "row") == list(map(str, range(300)))
     assert (
-        f1_score(column(demo / "solution.csv", "target"), column(out / "submission.csv", "prediction"), pos_label="1")
+        f1_score(
+            column(demo / "solution.csv", "target"),
+            column(out / "submission.csv", "prediction"),
+            pos_label="1",
+        )
         > 0.7
     )
     recipe = load_recipe(settings=QUICK | OWN_COLUMNS | {"files": files})
     assert cross_validate(recipe, messages, tmp_path / "cv", 2).f1.value > 0.7
     for changes, cause in [
         ({"id_column": "id"}, "no column 'id'"),
-        ({"positive": "junk"}, r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is to be flagged"),
+        (
+            {"positive": "junk"},
+            r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is to be flagged",
+        ),
         ({"positive": ""}, "the setting `positive` can name"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),
     ]:
@@ -173,6 +207,10 @@ def test_a_dry_run_of_other_data_finds_a_relative_vector_file_and_projects_to_it
     messages, demo, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(demo / "embeddings")
-    settings = QUICK | OWN_COLUMNS | {"files": ["glove.840B.300d/glove.840B.300d.txt"], "vectors": "/not/here"}
+    settings = (
+        QUICK
+        | OWN_COLUMNS
+        | {"files": ["glove.840B.300d/glove.840B.300d.txt"], "vectors": "/not/here"}
+    )
     result = dry_run(build(load_recipe(settings=settings), tmp_path / "dist"), messages)
     assert (result.projection.train_rows, result.scores["f1"] > 0.7) == (900, True)

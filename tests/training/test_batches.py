@@ -17,21 +17,29 @@ def method(**settings):
 
 @given(LENGTHS, st.integers(1, 20), st.sampled_from(["random", "sorted"]))
 def test_an_epoch_has_every_row_once_and_each_batch_the_longest_first(lengths, steps, order):
-    batches = draw_batches(np.arange(len(lengths)), lengths, steps, method(batches=order), np.random.default_rng(0))
+    batches = draw_batches(
+        np.arange(len(lengths)), lengths, steps, method(batches=order), np.random.default_rng(0)
+    )
     assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
     assert all(lengths[batch].tolist() == sorted(lengths[batch], reverse=True) for batch in batches)
 
 
 @given(LENGTHS, st.integers(1, 2))
 def test_quantile_batches_fit_one_shape_without_filler_rows(lengths, steps):
-    rows = np.stack(quantile_batches(np.arange(len(lengths)), lengths, steps, method(), np.random.default_rng(0)))
+    rows = np.stack(
+        quantile_batches(
+            np.arange(len(lengths)), lengths, steps, method(), np.random.default_rng(0)
+        )
+    )
     assert len(np.unique(rows)) == rows.size > len(lengths) - steps
     assert (lengths[rows].min(0)[:-1] >= lengths[rows].max(0)[1:]).all()
 
 
 def test_batches_are_random_unless_sorted_and_differ_by_seed():
     def draw(seed, **settings):
-        return draw_batches(np.arange(1000), np.arange(1000), 4, method(**settings), np.random.default_rng(seed))
+        return draw_batches(
+            np.arange(1000), np.arange(1000), 4, method(**settings), np.random.default_rng(seed)
+        )
 
     assert all(400 < batch.mean() < 600 for batch in draw(0))
     assert set(draw(0)[0]) != set(draw(1)[0])
@@ -46,11 +54,17 @@ def test_the_percentile_cap():
 
 def dataset(neighbours=None, **settings):
     """Of three questions: the ids 1 to 7, none, and 8 and 9."""
-    arrays = {"tokens": torch.arange(1, 10), "offsets": torch.tensor([0, 7, 7, 9]), "synonyms": neighbours}
+    arrays = {
+        "tokens": torch.arange(1, 10),
+        "offsets": torch.tensor([0, 7, 7, 9]),
+        "synonyms": neighbours,
+    }
     return Dataset(arrays, method(statistics="none", **settings), "padded", torch.float32)
 
 
-@pytest.mark.parametrize(("keep", "kept"), [("end", [4, 5, 6, 7]), ("start", [1, 2, 3, 4]), ("both", [1, 2, 6, 7])])
+@pytest.mark.parametrize(
+    ("keep", "kept"), [("end", [4, 5, 6, 7]), ("start", [1, 2, 3, 4]), ("both", [1, 2, 6, 7])]
+)
 def test_a_long_question_keeps_its_end_start_or_both(keep, kept):
     ids, lengths = dataset(keep=keep).window(torch.arange(3), cap=4, steps=4, training=False)
     assert ids.tolist() == [kept, [0, 0, 0, 0], [8, 9, 0, 0]]

@@ -18,7 +18,9 @@ def test_ranks_share_ties():
 
 
 def test_a_blend_weighs_methods_and_not_models():
-    members = load_recipe("stats-gru+pme-ema", settings={"models": 3, "pme-ema.weight": 3}).members()
+    members = load_recipe(
+        "stats-gru+pme-ema", settings={"models": 3, "pme-ema.weight": 3}
+    ).members()
     predictions = dict(zip(members, np.array([[0.2], [0.8], [0.6]]), strict=True))
     assert average(predictions, "mean") == pytest.approx(0.25 * 0.4 + 0.75 * 0.8)
 
@@ -45,7 +47,9 @@ def test_the_best_cut_equals_a_search_with_scikit_learn(pairs):
     labels, scores = np.array(pairs).T
     cut, best = best_cut(labels, scores / 10)
     searched = max(f1_score(labels, scores > below, zero_division=0) for below in range(9))
-    assert (best, f1_score(labels, scores / 10 > cut, zero_division=0)) == pytest.approx((searched, searched))
+    assert (best, f1_score(labels, scores / 10 > cut, zero_division=0)) == pytest.approx(
+        (searched, searched)
+    )
 
 
 def test_least_loss_takes_what_suits_every_fold():
@@ -74,7 +78,11 @@ def test_the_score_command_matches_rows_by_qid(files, capsys):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [("d,1\n", "", "no row for 1"), ("d,1", "d,1\ne,0", "line 6: the qid 'e'"), ("d,1", "d,0.7", "'0.7'")],
+    [
+        ("d,1\n", "", "no row for 1"),
+        ("d,1", "d,1\ne,0", "line 6: the qid 'e'"),
+        ("d,1", "d,0.7", "'0.7'"),
+    ],
 )
 def test_an_invalid_submission_is_refused(old, new, cause, files):
     files[0].write_text(files[0].read_text().replace(old, new))

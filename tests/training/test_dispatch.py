@@ -25,7 +25,9 @@ def simulate(monkeypatch, tmp_path):
             counter = tmp_path / "done"
 
             def submit(self, job, team, device, **_):
-                heapq.heappush(ends, (time.now + 1, [place for place, *_ in team], future := Future(), device))
+                heapq.heappush(
+                    ends, (time.now + 1, [place for place, *_ in team], future := Future(), device)
+                )
                 return future
 
             def close(self):
@@ -36,21 +38,34 @@ def simulate(monkeypatch, tmp_path):
             team, none = [fits[place] for place in places], np.zeros(0)
             epochs = [Epoch(b"", 0.1, 1, none, none, 1 / len(team), 0, 0) for _ in team]
             future.set_result((None, fault, []) if device == broken else (epochs, "", []))
-            log.append((time.now, device, [fit.member.number for fit in team], team[0].epochs_left() == 1))
+            log.append(
+                (time.now, device, [fit.member.number for fit in team], team[0].epochs_left() == 1)
+            )
             return SimpleNamespace(done=[future])
 
         monkeypatch.setattr(dispatch, "wait", wait)
         monkeypatch.setattr(Clock, "left", lambda _: budget - time.now)
         chosen = load_recipe(recipe, settings=settings)
-        fits = [Fit(member, chosen.run, {}, np.zeros(1), np.zeros(1), np.zeros(1)) for member in chosen.members()]
-        list(Dispatcher(fits, {Pretender(): one for one in devices}, len(devices), Clock(), gave_up.append).train())
+        fits = [
+            Fit(member, chosen.run, {}, np.zeros(1), np.zeros(1), np.zeros(1))
+            for member in chosen.members()
+        ]
+        list(
+            Dispatcher(
+                fits, {Pretender(): one for one in devices}, len(devices), Clock(), gave_up.append
+            ).train()
+        )
         finishes = [end for end, device, _, last in log if last and device != broken]
-        return SimpleNamespace(log=log, gave_up=gave_up, finishes=finishes, states={fit.state for fit in fits})
+        return SimpleNamespace(
+            log=log, gave_up=gave_up, finishes=finishes, states={fit.state for fit in fits}
+        )
 
     return run
 
 
-@pytest.mark.parametrize(("models", "workers", "seconds"), [(6, 2, 15), (6, 4, 8), (3, 2, 8), (7, 2, 18), (10, 4, 13)])
+@pytest.mark.parametrize(
+    ("models", "workers", "seconds"), [(6, 2, 15), (6, 4, 8), (3, 2, 8), (7, 2, 18), (10, 4, 13)]
+)
 def test_workers_stay_busy_when_the_models_do_not_divide_evenly(models, workers, seconds, simulate):
     finishes = simulate(["cpu"] * workers, models=models).finishes
     assert (len(finishes), finishes[-1]) == (models, seconds)
@@ -62,7 +77,10 @@ def test_the_first_models_finish_before_later_ones_start(simulate):
 
 def test_no_model_starts_that_cannot_finish(simulate):
     done = simulate(["cpu"] * 2, budget=14)
-    assert (done.finishes, done.gave_up) == ([5, 5, 10, 10], ["models 5, 6 not started, to keep to the budget"])
+    assert (done.finishes, done.gave_up) == (
+        [5, 5, 10, 10],
+        ["models 5, 6 not started, to keep to the budget"],
+    )
     assert simulate(["cpu"] * 4, budget=6).finishes == [5, 5, 5, 5]
 
 
@@ -94,7 +112,14 @@ RECORD = {
 def test_the_projection():
     projection = project(RECORD, 100_000, 20_000, budget_seconds=1000)
     # 30 epochs of 100 s on two workers; 6 predictions of 5 s, and 8 more before the first models end.
-    expected = {"start": 2, "read": 100, "vectors": 20, "fasttext": 102, "train": 1500, "predict": 35}
+    expected = {
+        "start": 2,
+        "read": 100,
+        "vectors": 20,
+        "fasttext": 102,
+        "train": 1500,
+        "predict": 35,
+    }
     assert projection.projected == expected
     assert (projection.models_that_fit, projection.fits()) == (2, False)
     assert "an abacus" in projection.table()
@@ -103,5 +128,8 @@ def test_the_projection():
 
 def test_the_projection_counts_each_method_as_often_as_it_trains():
     rates = RECORD["rows_per_second"] | {"quick": {"train": 1e12, "predict": 1e12}}
-    blend = RECORD | {"rows_per_second": rates, "members": ["stats-gru", "quick", *["stats-gru"] * 5]}
+    blend = RECORD | {
+        "rows_per_second": rates,
+        "members": ["stats-gru", "quick", *["stats-gru"] * 5],
+    }
     assert project(blend, 100_000, 20_000, 1000).projected["train"] == pytest.approx(1500)

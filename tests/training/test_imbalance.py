@@ -41,7 +41,9 @@ def test_the_pilot_sees_no_held_out_label_and_undoes_its_own_sample(fits_of, mon
     assert not chances[600:].any()
     monkeypatch.setattr(pilot, "PILOT_ROWS", 100)
     from_sample = pilot.pilot_chances(fit.member.method, fit.files, fit.labels, rows)
-    assert from_sample.mean() == pytest.approx(chances.mean(), rel=0.4)  # it would be three times as high
+    assert from_sample.mean() == pytest.approx(
+        chances.mean(), rel=0.4
+    )  # it would be three times as high
 
 
 @pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
@@ -52,9 +54,24 @@ def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine, monke
     labels = [int(row % (20 if row < 2000 else 2) == 0) for row in range(2400)]
     write_csv(tmp_path / "train.csv", {"question_text": texts, "target": labels})
     write_csv(tmp_path / "test.csv", {"qid": [1, 2], "question_text": [texts[0], texts[-1]]})
-    settings = {"input": str(tmp_path), "vectors": str(demo), "output": str(tmp_path), "engine": engine}
-    settings |= {"easy_below": 0.3, "pca_width": 8, "epochs": 4, "schedule": "one-cycle", "models": 2}
-    record = run_recipe(load_recipe("pme-ema", settings=QUICK | settings | {"weight_averaging": 0, "batch_size": 64}))
+    settings = {
+        "input": str(tmp_path),
+        "vectors": str(demo),
+        "output": str(tmp_path),
+        "engine": engine,
+    }
+    settings |= {
+        "easy_below": 0.3,
+        "pca_width": 8,
+        "epochs": 4,
+        "schedule": "one-cycle",
+        "models": 2,
+    }
+    record = run_recipe(
+        load_recipe(
+            "pme-ema", settings=QUICK | settings | {"weight_averaging": 0, "batch_size": 64}
+        )
+    )
     assert engine in record["hardware"]
     assert {"pca", "pilot"} < record["stage_seconds"].keys()
     assert probabilities_in(tmp_path) == pytest.approx([0.05, 0.5], rel=0.3)

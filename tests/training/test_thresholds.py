@@ -20,7 +20,10 @@ def scored(rows, rate=0.06, shift=0.0, seed=0):
 @pytest.mark.parametrize("published", [0.36, "rank:0.927", "expected-f1"])
 def test_a_healthy_run_keeps_the_published_threshold(published):
     _, test = scored(9000, seed=1)
-    assert choose_cut(f"auto:{published}", test, scored(9000), NONE) == (cut_for(published, test), "")
+    assert choose_cut(f"auto:{published}", test, scored(9000), NONE) == (
+        cut_for(published, test),
+        "",
+    )
 
 
 @pytest.mark.parametrize("published", [0.36, "rank:0.927", "expected-f1"])
@@ -32,7 +35,9 @@ def test_a_guarded_threshold_stays_near_the_best_however_the_models_are_off(publ
 
 
 @pytest.mark.parametrize("published", ["rank:0.927", "expected-f1"])
-@pytest.mark.parametrize(("test", "flagged"), [([0.19], False), ([0.8, 0.85, 0.9, 0.95, 0.99], True)])
+@pytest.mark.parametrize(
+    ("test", "flagged"), [([0.19], False), ([0.8, 0.85, 0.9, 0.95, 0.99], True)]
+)
 def test_a_tiny_test_set_is_judged_as_in_a_large_one(published, test, flagged):
     cut, _ = choose_cut(f"auto:{published}", np.array(test), scored(9000), NONE)
     assert set(np.array(test) > cut) == {flagged}
@@ -43,10 +48,21 @@ def test_a_threshold_that_the_user_wrote_is_kept_with_a_warning():
     assert (cut, remark[:24]) == (0.36, "WARNING: threshold 0.36 ")
 
 
-def test_an_undertrained_run_submits_at_another_threshold_and_says_so(demo, in_process, tmp_path, capsys):
-    settings = {"input": str(demo), "output": str(tmp_path), "models": 1, "epochs": 3, "hidden": 16, "device": "cpu"}
+def test_an_undertrained_run_submits_at_another_threshold_and_says_so(
+    demo, in_process, tmp_path, capsys
+):
+    settings = {
+        "input": str(demo),
+        "output": str(tmp_path),
+        "models": 1,
+        "epochs": 3,
+        "hidden": 16,
+        "device": "cpu",
+    }
     record = run_recipe(load_recipe("pme-ema", settings=settings))
-    scores = score(tmp_path / "submission.csv", demo / "solution.csv", tmp_path / "probabilities.csv")
+    scores = score(
+        tmp_path / "submission.csv", demo / "solution.csv", tmp_path / "probabilities.csv"
+    )
     assert scores["f1"] > scores["best_f1"] - 0.1
     assert record["threshold_remark"].endswith(f"it is replaced by {record['threshold']:.4f}")
     assert record["threshold_remark"] in capsys.readouterr().out

@@ -26,9 +26,9 @@ RECIPES = pytest.mark.parametrize("name", ["stats-gru", "pme-ema", "lstm-conv", 
 
 @pytest.fixture
 def model_of(fits_of):
-    return lambda name=None, **settings: load_models(fits_of(load_recipe(name, settings=SMALL | settings))[:1], "cpu")[
-        0
-    ]
+    return lambda name=None, **settings: load_models(
+        fits_of(load_recipe(name, settings=SMALL | settings))[:1], "cpu"
+    )[0]
 
 
 def train(fit, device="cpu"):
@@ -42,7 +42,10 @@ def test_the_default_network_has_the_published_shapes():
     shapes = [tuple(weight.shape) for weight in network.parameters() if weight.dim() == 2]
     assert shapes == [(384, 672), (384, 128)] * 2 + [(32, 92), (16, 32), (64, 1040), (1, 64)]
     assert [layer.p for layer in network.head if isinstance(layer, nn.Dropout)] == [0.25, 0.1]
-    assert [layer.num_features for layer in network.head if isinstance(layer, nn.BatchNorm1d)] == [1040, 64]
+    assert [layer.num_features for layer in network.head if isinstance(layer, nn.BatchNorm1d)] == [
+        1040,
+        64,
+    ]
 
 
 def test_the_default_embedding_is_two_files_fasttext_and_four_flags(model_of):
@@ -66,7 +69,8 @@ def test_every_recipe_learns_on_every_engine(name, engine, device, fits_of, demo
     if (engine, device) == ("ragged", "cuda"):
         pytest.skip("the ragged engine is the CPU's")
     recipe = load_recipe(
-        name, settings=SMALL | {"epochs": 3, "fasttext_width": 0, "synonym_rate": 0.02, "engine": engine}
+        name,
+        settings=SMALL | {"epochs": 3, "fasttext_width": 0, "synonym_rate": 0.02, "engine": engine},
     )
     truth = np.array(column(demo / "solution.csv", "target"), int)
     assert best_cut(truth, train(fits_of(recipe)[0], device).probabilities("wanted"))[1] > 0.85
@@ -75,14 +79,27 @@ def test_every_recipe_learns_on_every_engine(name, engine, device, fits_of, demo
 @RECIPES
 def test_a_padded_step_keeps_all_its_tensors_on_the_device(name, fits_of):
     """The meta device stands in for a GPU: mixing its tensors with the CPU's is an error."""
-    (model,) = load_models(fits_of(load_recipe(name, settings=SMALL | {"engine": "padded"}))[:1], "cpu")
+    (model,) = load_models(
+        fits_of(load_recipe(name, settings=SMALL | {"engine": "padded"}))[:1], "cpu"
+    )
     dataset = model.dataset
-    dataset.arrays, dataset.device = {key: one.to("meta") for key, one in dataset.arrays.items()}, torch.device("meta")
-    dataset.blocks, dataset.counts = ([one.to("meta") for one in parts] for parts in (dataset.blocks, dataset.counts))
-    logits = model.network.to("meta")(dataset.batch(torch.arange(8, device="meta"), 5, training=True))
+    dataset.arrays, dataset.device = (
+        {key: one.to("meta") for key, one in dataset.arrays.items()},
+        torch.device("meta"),
+    )
+    dataset.blocks, dataset.counts = (
+        [one.to("meta") for one in parts] for parts in (dataset.blocks, dataset.counts)
+    )
+    logits = model.network.to("meta")(
+        dataset.batch(torch.arange(8, device="meta"), 5, training=True)
+    )
     loss_of(logits, torch.ones(8, device="meta"), model.method).backward()
     assert {weight.grad.device.type for weight in model.network.parameters()} == {"meta"}
-    assert all(layer.input_size % 8 == 0 for layer in model.network.modules() if isinstance(layer, nn.RNNBase))
+    assert all(
+        layer.input_size % 8 == 0
+        for layer in model.network.modules()
+        if isinstance(layer, nn.RNNBase)
+    )
 
 
 def test_a_seed_repeats_and_another_differs(fits_of):
@@ -102,12 +119,16 @@ def test_fewer_rows_than_a_batch_or_one_left_over(rows, batch_size, fits_of):
 
 def test_a_deadline_stops_an_epoch_but_not_before_the_model_is_of_use(fits_of, monkeypatch):
     monkeypatch.setattr(fitting, "LEAST_STEPS", 10)
-    (epoch,) = train_epoch(fits_of(load_recipe(settings=SMALL))[:1], "cpu", then_predict=False, deadline=0)
+    (epoch,) = train_epoch(
+        fits_of(load_recipe(settings=SMALL))[:1], "cpu", then_predict=False, deadline=0
+    )
     assert (epoch.share, len(epoch.wanted)) == (10 / 29, 300)
 
 
 def test_divergence_is_reported_but_a_loss_on_a_large_scale_is_none(fits_of):
-    assert math.isnan(train(fits_of(load_recipe(settings=SMALL | {"learning_rate": 1e9}))[0]).epochs[-1].loss)
+    assert math.isnan(
+        train(fits_of(load_recipe(settings=SMALL | {"learning_rate": 1e9}))[0]).epochs[-1].loss
+    )
     fit = train(fits_of(load_recipe(settings=SMALL | {"positive_weight": 1000, "epochs": 1}))[0])
     assert (fit.state, fit.epochs[0].loss > 10) == ("finished", True)
 
@@ -115,7 +136,9 @@ def test_divergence_is_reported_but_a_loss_on_a_large_scale_is_none(fits_of):
 def test_the_positive_weight_is_torchs():
     logits, labels = torch.tensor([0.3, -1.0, 2.0]), torch.tensor([1.0, 0.0, 1.0])
     expected = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(3.0))(logits, labels)
-    assert loss_of(logits, labels, load_recipe(settings={"positive_weight": 3}).methods[0]) == pytest.approx(expected)
+    assert loss_of(
+        logits, labels, load_recipe(settings={"positive_weight": 3}).methods[0]
+    ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "nadam"])
@@ -127,7 +150,9 @@ def test_weight_decay_shrinks_a_weight_that_has_no_gradient(optimizer, model_of)
     assert weight.item() == pytest.approx(1 - 2 * SMALL["learning_rate"])
 
 
-@pytest.mark.parametrize(("kind", "options"), [(torch.optim.AdamW, {"fused": True}), (torch.optim.NAdam, {})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [(torch.optim.AdamW, {"fused": True}), (torch.optim.NAdam, {})]
+)
 def test_an_uncompiled_optimizer_steps_as_torchs_does_and_skips_an_overflow(kind, options):
     def weights_after_each_step(make):
         weight, scaler, seen = nn.Parameter(torch.arange(4.0)), torch.amp.GradScaler("cpu"), []
@@ -226,4 +251,6 @@ def test_learning_rates_follow_their_schedule_across_checkpoints(schedule, share
         rates.append(model.optimizer.param_groups[0]["lr"])
         model.update()
     rates.append(model.optimizer.param_groups[0]["lr"])
-    assert {step: rates[step] / SMALL["learning_rate"] for step in shares} == pytest.approx(shares, rel=0.02)
+    assert {step: rates[step] / SMALL["learning_rate"] for step in shares} == pytest.approx(
+        shares, rel=0.02
+    )

@@ -50,22 +50,35 @@ def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks(name, settings):
     source = Kernel(recipe).script()
     assert source.isascii()
     assert undefined_names(source) == ""
-    assert not re.search(r"\b(base64|exec\(|meta_path|workbench|(from|import) quora_kernel)", source)
+    assert not re.search(
+        r"\b(base64|exec\(|meta_path|workbench|(from|import) quora_kernel)", source
+    )
     shipped = {"StatsGru", "PmeGru", "LstmConv", "LstmGru"}
     assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & {
         getattr(one.network, "__name__", "") for one in recipe.methods
     }
-    assert ["def stacked_steps" in source, "def swap_synonyms" in source] == [settings is OPTIONAL] * 2
-    assert ["Saver" in source, "def named_label" in source] == [settings is KEPT, settings in (KEPT, OTHER_DATA)]
-    assert ["def pilot_chances" in source, "def principal_axes" in source] == [name in ("sprint", "best")] * 2
-    written = next(node.value for node in ast.parse(source).body if ast.unparse(node).startswith("SETTINGS"))
+    assert ["def stacked_steps" in source, "def swap_synonyms" in source] == [
+        settings is OPTIONAL
+    ] * 2
+    assert ["Saver" in source, "def named_label" in source] == [
+        settings is KEPT,
+        settings in (KEPT, OTHER_DATA),
+    ]
+    assert ["def pilot_chances" in source, "def principal_axes" in source] == [
+        name in ("sprint", "best")
+    ] * 2
+    written = next(
+        node.value for node in ast.parse(source).body if ast.unparse(node).startswith("SETTINGS")
+    )
     assert load_recipe(name).changed(ast.literal_eval(written)) == recipe
 
 
 def test_an_inference_kernel_is_whole_and_says_that_quora_bars_it():
     kernel = Kernel(load_recipe("best", settings={"load": "model"}))
     assert undefined_names(kernel.script()) == ""
-    assert all("Quora's own rules bar" in text[:600] for text in (kernel.script(), kernel.notebook()))
+    assert all(
+        "Quora's own rules bar" in text[:600] for text in (kernel.script(), kernel.notebook())
+    )
 
 
 def test_the_default_kernel_starts_with_its_method():
@@ -115,7 +128,9 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
     ]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "1"}, check=True)
     build(load_recipe(), tmp_path / "2", "me/six-grus", datasets=["me/words"])
-    first, second = ({path.name: path.read_text("ascii") for path in (tmp_path / one).iterdir()} for one in "12")
+    first, second = (
+        {path.name: path.read_text("ascii") for path in (tmp_path / one).iterdir()} for one in "12"
+    )
     assert first == second
     assert json.loads(first["kernel-metadata.json"]) == {
         "id": "me/six-grus", "title": "six grus", "code_file": "kernel.py", "language": "python",
@@ -127,8 +142,17 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
     notebook = nbformat.reads(first["kernel.ipynb"], 4)
     nbformat.validate(notebook)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert sum(len(cell.source.splitlines()) for cell in cells if not cell.metadata.get("_kg_hide-input")) < 500
-    in_cells = [ast.unparse(node) for cell in cells[:-2] for node in ast.parse(cell.source).body]  # less plots and run
+    assert (
+        sum(
+            len(cell.source.splitlines())
+            for cell in cells
+            if not cell.metadata.get("_kg_hide-input")
+        )
+        < 500
+    )
+    in_cells = [
+        ast.unparse(node) for cell in cells[:-2] for node in ast.parse(cell.source).body
+    ]  # less plots and run
     in_script = [ast.unparse(node) for node in ast.parse(first["kernel.py"]).body[:-1]]
     early = ["import gc", "import time"]
     assert in_script[1:5] == [*early, "STARTED = time.monotonic()", "gc.set_threshold(1000000)"]
@@ -136,7 +160,8 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "form"), [({"kernel_id": "no-owner"}, "OWNER/SLUG"), ({"models": ["google/bert"]}, "VARIATION/VERSION")]
+    ("wrong", "form"),
+    [({"kernel_id": "no-owner"}, "OWNER/SLUG"), ({"models": ["google/bert"]}, "VARIATION/VERSION")],
 )
 def test_a_wrong_id_writes_nothing(wrong, form, tmp_path):
     with pytest.raises(KernelError, match=form):
@@ -174,7 +199,9 @@ def test_a_network_and_a_recipe_can_be_added_to_the_package(demo, tmp_path):
         (tmp_path / "quora_kernel" / folder / "mean_lstm.py").write_text(source)
     settings = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
     subprocess.run(
-        [sys.executable, "build_kernel.py", "--recipe", "mean-lstm", "--set", *settings], cwd=tmp_path, check=True
+        [sys.executable, "build_kernel.py", "--recipe", "mean-lstm", "--set", *settings],
+        cwd=tmp_path,
+        check=True,
     )
     assert run(tmp_path / "dist/kernel.py", demo, "epochs=4", cwd=tmp_path / "out").returncode == 0
     assert score(tmp_path / "out/submission.csv", demo / "solution.csv")["f1"] > 0.8

@@ -74,7 +74,9 @@ def test_the_report_is_self_contained_and_escapes_questions(validated):
     assert all(link.startswith("#") for link in links)
 
 
-def test_only_missing_or_stale_fits_are_made_again(validated, in_process, tmp_path, capsys, monkeypatch):
+def test_only_missing_or_stale_fits_are_made_again(
+    validated, in_process, tmp_path, capsys, monkeypatch
+):
     folder, study = validated
     output = shutil.copytree(folder / "out", tmp_path / "out")
     next((output / "fits").glob("*-1.csv")).unlink()
@@ -83,19 +85,33 @@ def test_only_missing_or_stale_fits_are_made_again(validated, in_process, tmp_pa
     assert np.array_equal(resumed.probabilities, study.probabilities)
 
     def reused(recipe=RECIPE, folds=3, flip=False):
-        validation = running.Validation([recipe], folder / "input", output, folds, [Worker(tmp_path)])
+        validation = running.Validation(
+            [recipe], folder / "input", output, folds, [Worker(tmp_path)]
+        )
         validation.questions.labels[0] ^= flip
         return sum(path.exists() for fold in validation.plan(recipe) for path in fold)
 
-    changed = [RECIPE.changed({key: value}) for key, value in (("hidden", 9), ("flags", False), ("seed", 7))]
-    assert [reused(), reused(folds=4), reused(flip=True), *map(reused, changed)] == [6, 0, 0, 0, 0, 0]
+    changed = [
+        RECIPE.changed({key: value})
+        for key, value in (("hidden", 9), ("flags", False), ("seed", 7))
+    ]
+    assert [reused(), reused(folds=4), reused(flip=True), *map(reused, changed)] == [
+        6,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ]
     monkeypatch.setattr("quora_kernel.models.pme_gru.PmeGru.forward", None)
     assert reused() == 6
     monkeypatch.setattr("quora_kernel.training.step.AVERAGE_UPDATES", 5)
     assert reused() == 0
 
 
-def test_another_study_and_an_edited_file_are_set_aside_and_still_open(validated, in_process, tmp_path):
+def test_another_study_and_an_edited_file_are_set_aside_and_still_open(
+    validated, in_process, tmp_path
+):
     folder, study = validated
     output = shutil.copytree(folder / "out", tmp_path / "out")
     cross_validate(RECIPE, folder / "input", output, folds=3)
@@ -127,10 +143,31 @@ def test_a_damaged_study_gets_one_line(name, old, new, tmp_path):
         open_study(tmp_path / "study")
 
 
-def test_the_commands_leave_what_stacking_needs_and_keep_an_ablation(own_demo, in_process, tmp_path, capsys):
+def test_the_commands_leave_what_stacking_needs_and_keep_an_ablation(
+    own_demo, in_process, tmp_path, capsys
+):
     settings = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
-    common = ["--input", str(own_demo), "--output", str(tmp_path / "out"), "--folds", "2", "--set", *settings]
-    main(["cv", "--recipe", "stats-gru+pme-ema", "--tune-weights", *common, "models=2", "pme-ema.learning_rate=1e-7"])
+    common = [
+        "--input",
+        str(own_demo),
+        "--output",
+        str(tmp_path / "out"),
+        "--folds",
+        "2",
+        "--set",
+        *settings,
+    ]
+    main(
+        [
+            "cv",
+            "--recipe",
+            "stats-gru+pme-ema",
+            "--tune-weights",
+            *common,
+            "models=2",
+            "pme-ema.learning_rate=1e-7",
+        ]
+    )
     assert column(tmp_path / "out/oof.csv", "qid") == column(own_demo / "train.csv", "qid")
     test = pd.read_csv(tmp_path / "out/test-probabilities.csv")
     assert roc_auc_score(pd.read_csv(own_demo / "solution.csv").target, test.probability) > 0.9
@@ -143,7 +180,9 @@ def test_the_commands_leave_what_stacking_needs_and_keep_an_ablation(own_demo, i
     assert column(tmp_path / "out/ablation.csv", "configuration") == ["stats-gru", "seed=1"]
     assert load_recipe(config=tmp_path / "out/ablation-1-seed-1.toml").run.seed == 1
     assert re.search(
-        r"seed=1 fixed \d+ questions.*seed=1 broke", (tmp_path / "out/ablation.html").read_text("utf-8"), re.DOTALL
+        r"seed=1 fixed \d+ questions.*seed=1 broke",
+        (tmp_path / "out/ablation.html").read_text("utf-8"),
+        re.DOTALL,
     )
 
 
@@ -167,21 +206,32 @@ def test_format_1_still_opens():
 
 def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_for():
     study = open_study(ROOT / "tests/format-1-best")
-    assert (study.f1.value, *study.probabilities[:2]) == pytest.approx((0.297872, 0.511616, 0.508261), abs=1e-6)
+    assert (study.f1.value, *study.probabilities[:2]) == pytest.approx(
+        (0.297872, 0.511616, 0.508261), abs=1e-6
+    )
     tuned = load_recipe(config=ROOT / "tests/format-1-best/tuned.toml")
-    assert [method.network.__name__ for method in tuned.methods] == ["PmeGru", "LstmConv", "StatsGru"]
+    assert [method.network.__name__ for method in tuned.methods] == [
+        "PmeGru",
+        "LstmConv",
+        "StatsGru",
+    ]
     assert [tuned.settings()[name] for name in study.by_part.index] == [
         study.recipe.settings()[name] for name in ("pme-ema", "lstm-conv", "stats-gru")
     ]
     assert tuned.run.threshold == study.threshold == "expected-f1"
-    assert load_recipe("best", ROOT / "tests/format-1-best/tuned.toml") == tuned != load_recipe("best")
+    assert (
+        load_recipe("best", ROOT / "tests/format-1-best/tuned.toml") == tuned != load_recipe("best")
+    )
 
 
 def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
     path = own_demo / "train.csv"
     labels = np.random.default_rng(0).permutation(column(path, "target"))
     # A word of its own lets a model learn each row by heart, and each comes twice, so that a leak would show.
-    texts = [f"{text} {qid}" for text, qid in zip(column(path, "question_text"), column(path, "qid"), strict=True)]
+    texts = [
+        f"{text} {qid}"
+        for text, qid in zip(column(path, "question_text"), column(path, "qid"), strict=True)
+    ]
     write_csv(path, {"question_text": texts * 2, "target": [*labels] * 2})
     recipe = RECIPE.changed({"models": 1, "epochs": 5, "unknown": "noise", "decay": 1})
     study = cross_validate(recipe, own_demo, tmp_path / "out", folds=3)
@@ -192,8 +242,12 @@ def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
 
 def test_fits_on_a_dask_cluster_equal_local_ones(validated, tmp_path):
     folder, study = validated
-    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        remote = cross_validate(RECIPE, folder / "input", tmp_path, folds=3, scheduler=cluster.scheduler_address)
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        remote = cross_validate(
+            RECIPE, folder / "input", tmp_path, folds=3, scheduler=cluster.scheduler_address
+        )
         assert cluster.scheduler.n_tasks >= 6
     assert remote.probabilities == pytest.approx(study.probabilities, abs=1e-6)
 
@@ -212,9 +266,13 @@ def test_the_luck_of_the_seeds_widens_an_interval():
     # In each of two folds one model scores 1 and the other 0: a variance of 1/4 a fold, and 1/8 for their mean.
     recipe = RECIPE.changed({"threshold": "expected-f1"})
     fold = dict(zip(recipe.members(), np.array([[[0.1, 0.9]], [[0.8, 0.2]]]), strict=True))
-    study = Study(recipe, "expected-f1", np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), [fold, fold], 1)
+    study = Study(
+        recipe, "expected-f1", np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), [fold, fold], 1
+    )
     assert study.seed_luck == pytest.approx((1 / 8, 2))
-    widened = Estimate(1, -2, 4).widened(*[((4 / 2.776) ** 2 / 2, 2)] * 2)  # Student's t, with 4 degrees of freedom
+    widened = Estimate(1, -2, 4).widened(
+        *[((4 / 2.776) ** 2 / 2, 2)] * 2
+    )  # Student's t, with 4 degrees of freedom
     assert (widened.low, widened.high) == pytest.approx((-4, 6), abs=1e-3)
 
 
@@ -237,7 +295,11 @@ def test_the_paired_interval_equals_a_plain_bootstrap():
     second = first ^ (rng.random(1500) < 0.03)
 
     def plain_f1(flagged, rows):
-        return 2 * (labels[rows] * flagged[rows]).sum(-1) / (labels[rows].sum(-1) + flagged[rows].sum(-1))
+        return (
+            2
+            * (labels[rows] * flagged[rows]).sum(-1)
+            / (labels[rows].sum(-1) + flagged[rows].sum(-1))
+        )
 
     rows = rng.integers(1500, size=(2000, 1500))
     low, high = np.quantile(plain_f1(first, rows) - plain_f1(second, rows), [0.025, 0.975])
@@ -254,7 +316,9 @@ def test_the_notebooks_run(name, tmp_path):
 
 
 def test_cv_ignores_the_kernels_own_folds():
-    members = members_of(load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"}))
+    members = members_of(
+        load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"})
+    )
     assert Counter(member.method.name for member in members) == {"stats-gru": 6, "tfidf": 1}
 
 
@@ -264,14 +328,24 @@ def test_a_study_with_a_classifier_and_a_pilot_opens_and_resumes_alike(demo, in_
     study = cross_validate(recipe, demo, tmp_path, 2)
     assert open_study(tmp_path).recipe.settings() == study.recipe.settings()
     (tmp_path / json.loads((tmp_path / "study.json").read_text())["fits"][0][2]).unlink()
-    assert np.array_equal(cross_validate(recipe, demo, tmp_path, 2).probabilities, study.probabilities)
+    assert np.array_equal(
+        cross_validate(recipe, demo, tmp_path, 2).probabilities, study.probabilities
+    )
 
 
 def test_ablations_suit_a_recipe_with_no_files_and_need_the_same_rows(demo, in_process, tmp_path):
-    assert list(published_ablations(load_recipe(settings={"files": []}))) == ["without the flags", "without statistics"]
+    assert list(published_ablations(load_recipe(settings={"files": []}))) == [
+        "without the flags",
+        "without statistics",
+    ]
     with pytest.raises(KernelError, match="must agree on text_column"):
-        ablate(load_recipe(), demo, tmp_path, {"other": load_recipe(settings={"text_column": "qid"})})
+        ablate(
+            load_recipe(), demo, tmp_path, {"other": load_recipe(settings={"text_column": "qid"})}
+        )
 
 
 def test_a_settings_file_of_todays_best_is_not_taken_for_the_released_one():
-    assert migrated(["best", "idea.py"], {"stats-gru": {"weight": 1}, "gru": {"weight": 1}}) == ["best", "idea.py"]
+    assert migrated(["best", "idea.py"], {"stats-gru": {"weight": 1}, "gru": {"weight": 1}}) == [
+        "best",
+        "idea.py",
+    ]

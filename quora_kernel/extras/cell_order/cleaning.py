@@ -7,7 +7,9 @@ from urllib.parse import unquote
 from quora_kernel.extras.pretrained import importing_extras
 
 HEADING_TAGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-BLOCK_TAGS = frozenset({*HEADING_TAGS, "blockquote", "br", "dd", "div", "dt", "li", "ol", "p", "td", "th", "ul"})
+BLOCK_TAGS = frozenset(
+    {*HEADING_TAGS, "blockquote", "br", "dd", "div", "dt", "li", "ol", "p", "td", "th", "ul"}
+)
 SPACED_WORD = re.compile(r"\S+\s*")
 # To CommonMark the first is no heading and the second is a code block, but their authors meant otherwise.
 HEADING_UNDER_TAG = re.compile(r">[ \t\r]*\n(?= {0,3}#{1,6}\s)")
@@ -42,7 +44,9 @@ class Cleaner:
     def repaired(self, source: str) -> str:
         if source.isascii():
             return source
-        whole = source.encode("utf-8", "replace").decode()  # JSON can hold half an emoji, and tokenizers can't
+        whole = source.encode(
+            "utf-8", "replace"
+        ).decode()  # JSON can hold half an emoji, and tokenizers can't
         return self.fix_encoding(whole) if self.fix_encoding else whole
 
     def prose(self, source: str) -> Prose:
@@ -59,9 +63,17 @@ class Cleaner:
                 tag.append("\n")
         return Prose(
             page.get_text().strip(),
-            [(int(tag.name[1]), " ".join(tag.get_text().split())) for tag in tags if tag.name in HEADING_TAGS],
+            [
+                (int(tag.name[1]), " ".join(tag.get_text().split()))
+                for tag in tags
+                if tag.name in HEADING_TAGS
+            ],
             [str(tag[key]) for tag in tags for key in ("id", "name") if tag.has_attr(key)],
-            [unquote(link[1:]) for tag in tags if (link := str(tag.get("href", ""))).startswith("#")],
+            [
+                unquote(link[1:])
+                for tag in tags
+                if (link := str(tag.get("href", ""))).startswith("#")
+            ],
         )
 
 

@@ -12,7 +12,13 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.tables import read_by_key
 from quora_kernel.training.projection import Projection
-from quora_kernel.workbench.competition import Competition, Sample, cells_for, draw_sample, scaled_stages
+from quora_kernel.workbench.competition import (
+    Competition,
+    Sample,
+    cells_for,
+    draw_sample,
+    scaled_stages,
+)
 
 
 def count_inversions(order: Sequence[str], truth: Sequence[str]) -> int:
@@ -35,15 +41,21 @@ def score_submission(submission: Path, solution: Path) -> dict[str, float]:
     known = read_by_key(solution, "id", "cell_order")
     rows = cells_for(list(known), submission, "id", "cell_order")
     orders, truths = [], []
-    for (name, (solution_line, (truth,))), (line, (order,)) in zip(known.items(), rows, strict=True):
+    for (name, (solution_line, (truth,))), (line, (order,)) in zip(
+        known.items(), rows, strict=True
+    ):
         truths.append(truth.split())
         orders.append(order.split())
-        check_order(truths[-1], set(truths[-1]), f"{solution}, line {solution_line}, the order of {name}")
+        check_order(
+            truths[-1], set(truths[-1]), f"{solution}, line {solution_line}, the order of {name}"
+        )
         check_order(orders[-1], truths[-1], f"{submission}, line {line}, the order of {name}")
     return {"kendall_tau": kendall_tau(orders, truths)}
 
 
-def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
+def lay_out_sample(
+    given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path
+) -> Sample:
     recipe = CellOrder().changed(settings)
     readers, real_test = find_notebooks(given_input, recipe.outside)
     train, scored = ([read() for read in part] for part in draw_sample(readers, rows))
@@ -60,7 +72,9 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
     return Sample(overrides, len(readers), len(real_test))
 
 
-def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
+def project(
+    record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float
+) -> Projection:
     notebooks = (train_rows + test_rows) / (record["train_rows"] + record["test_rows"])
     growth = {
         "read": notebooks,

@@ -40,15 +40,27 @@ def read_cells(path: Path) -> list[tuple[bool, str]]:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = json.load(file)
-        if "worksheets" in content:  # formats 2 and 3; today's is read as it is, which spares validating its outputs
+        if (
+            "worksheets" in content
+        ):  # formats 2 and 3; today's is read as it is, which spares validating its outputs
             major, minor = nbformat.reader.get_version(content)
-            content = nbformat.convert(nbformat.versions[major].to_notebook_json(content, minor=minor), 4)
+            content = nbformat.convert(
+                nbformat.versions[major].to_notebook_json(content, minor=minor), 4
+            )
         # A later minor version may add kinds of cell, which need have no source.
         later = content.get("nbformat_minor", 0) > nbformat.v4.nbformat_minor
-        known = [cell for cell in content["cells"] if not later or cell["cell_type"] in ("code", "markdown", "raw")]
+        known = [
+            cell
+            for cell in content["cells"]
+            if not later or cell["cell_type"] in ("code", "markdown", "raw")
+        ]
         cells = [(cell["cell_type"] == "code", "".join(cell["source"])) for cell in known]
     except Exception as error:  # nbformat raises whatever a missing or mistyped part leads to
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
+        cause = (
+            f"it has no {error}"
+            if isinstance(error, KeyError)
+            else str(error).partition("\n")[0][:200]
+        )
         raise KernelError(f"{path}: not a valid Jupyter notebook: {cause}") from None
     return [(is_code, text.replace("\r\n", "\n")) for is_code, text in cells if text.strip()]
 
@@ -57,7 +69,10 @@ def shuffled(cells: Sequence[tuple[bool, str]]) -> Notebook:
     """Its id and its shuffle follow from its content, so that a copy is known as one in any folder."""
     name = hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:14]
     rng = random.Random(name)
-    by_id = {f"{number:08x}": cell for number, cell in zip(rng.sample(range(2**32), len(cells)), cells, strict=True)}
+    by_id = {
+        f"{number:08x}": cell
+        for number, cell in zip(rng.sample(range(2**32), len(cells)), cells, strict=True)
+    }
     code = {cell: text for cell, (is_code, text) in by_id.items() if is_code}
     markdown = {cell: by_id[cell][1] for cell in sorted(by_id) if cell not in code}
     return Notebook(name, code, markdown, tuple(by_id))
@@ -99,10 +114,18 @@ def write_notebooks(folder: Path, part: str, notebooks: Sequence[Notebook], orde
 
 
 def convert_notebooks(
-    source: str | Path, output: str | Path, test_share: float = 0.2, seed: int = 0, skip_malformed: bool = False
+    source: str | Path,
+    output: str | Path,
+    test_share: float = 0.2,
+    seed: int = 0,
+    skip_malformed: bool = False,
 ) -> Conversion:
     """Each top-level folder or file of `source` is a project, which goes whole to train/ or to test/."""
-    source, output, result = Path(source).expanduser(), Path(output).expanduser().resolve(), Conversion()
+    source, output, result = (
+        Path(source).expanduser(),
+        Path(output).expanduser().resolve(),
+        Conversion(),
+    )
     if not 0 <= test_share <= 1:
         raise KernelError(f"the test share must be from 0 to 1, not {test_share}")
     if not source.is_dir():
@@ -125,7 +148,9 @@ def convert_notebooks(
     if not found:
         raise KernelError(f"{source}: there is no readable .ipynb file with a cell in it")
 
-    held_out = held_out_projects(Counter(name.parts[0] for name, _ in found.values()), test_share, seed)
+    held_out = held_out_projects(
+        Counter(name.parts[0] for name, _ in found.values()), test_share, seed
+    )
     result.test_projects = sorted(held_out)
     for name, notebook in found.values():
         (result.test if name.parts[0] in held_out else result.train).append(notebook)
@@ -135,7 +160,9 @@ def convert_notebooks(
         for part, notebooks in (("train", result.train), ("test", result.test)):
             if notebooks:
                 write_notebooks(draft, part, notebooks, draft / f"{part}_orders.csv")
-        paths = [f"./{name.as_posix()}".encode("utf-8", "replace").decode() for name, _ in found.values()]
+        paths = [
+            f"./{name.as_posix()}".encode("utf-8", "replace").decode() for name, _ in found.values()
+        ]
         write_csv(draft / "sources.csv", {"id": found, "path": paths})
         for path in sorted(draft.iterdir()):
             path.rename(output / path.name)

@@ -45,7 +45,9 @@ def notebook_batches(notebooks: Sequence[Cells], size: int) -> Iterator[list[Cel
             yield [notebooks[index] for index in batch.tolist()]
 
 
-def fit_ranker(ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, recipe: CellOrder, clock: Clock) -> int:
+def fit_ranker(
+    ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, recipe: CellOrder, clock: Clock
+) -> int:
     """Returns the steps taken. The schedule follows the clock where that is ahead, so a short run still anneals."""
     device, steps = next(ranker.parameters()).device, recipe.steps(len(notebooks))
     optimizer = torch.optim.AdamW(ranker.parameters(), weight_decay=0.1, fused=True)
@@ -59,12 +61,16 @@ def fit_ranker(ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, 
             if (left := clock.left() - predicting) <= 0 < step:
                 break
             done = max((step + 0.5) / steps, pace.spent() / (pace.spent() + left) if step else 0)
-            optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(
+                done / WARM_UP, (1 - done) / (1 - WARM_UP)
+            )
             batch = next(batches)
             optimizer.zero_grad()
             for part in packs(map(len, batch), CELLS_IN_A_PASS[device.type]):
                 pack = CellPack.of(batch[part], device)
-                targets = torch.cat([one.targets for one in batch[part] if one.targets is not None]).to(device)
+                targets = torch.cat(
+                    [one.targets for one in batch[part] if one.targets is not None]
+                ).to(device)
                 (rank_loss(ranker(pack), targets, pack.owners) / len(batch)).backward()
             nn.utils.clip_grad_norm_(ranker.parameters(), 1, foreach=True)
             optimizer.step()
@@ -79,7 +85,9 @@ def predict_ranks(ranker: CellRanker, notebooks: Sequence[Cells]) -> Iterator[np
     for part in packs(map(len, notebooks), CELLS_IN_A_PASS[device.type]):
         ranks = ranker(CellPack.of(notebooks[part], device))[:, 0].cpu()
         if not ranks.isfinite().all():
-            raise KernelError("the predicted ranks are not numbers; try a lower learning_rate, or precision = fp32")
+            raise KernelError(
+                "the predicted ranks are not numbers; try a lower learning_rate, or precision = fp32"
+            )
         yield from (own.numpy() for own in ranks.split([len(one) for one in notebooks[part]]))
 
 

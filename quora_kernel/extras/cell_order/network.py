@@ -25,7 +25,9 @@ class CellPack:
 
     @classmethod
     def of(cls, notebooks: Sequence[Cells], device: torch.device) -> Self:
-        likeness = [one.likeness for one in notebooks if one.likeness is not None] or [torch.zeros(1, 1)]
+        likeness = [one.likeness for one in notebooks if one.likeness is not None] or [
+            torch.zeros(1, 1)
+        ]
         return cls(
             torch.cat([one.vectors for one in notebooks]).to(device).float(),
             torch.cat([one.features for one in notebooks]).to(device),
@@ -42,24 +44,32 @@ class CellBlock(nn.Module):
         width, self.heads, self.dtype = recipe.width, recipe.heads, dtype
         self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
         self.project, self.join = Dense(width, 3 * width), Dense(width, width)
-        self.feed_forward = nn.Sequential(Dense(width, 2 * width), nn.ReLU(), Dense(2 * width, width))
+        self.feed_forward = nn.Sequential(
+            Dense(width, 2 * width), nn.ReLU(), Dense(2 * width, width)
+        )
         self.dropout = WideDropout(recipe.dropout)
         self.liking = nn.Parameter(torch.linspace(1, 0, self.heads)[:, None, None])
 
     def forward(self, states: Tensor, likeness: Tensor, apart: Tensor) -> Tensor:
         projected = self.project(self.norms[0](states).to(self.dtype)).float()
         queries, keys, values = projected.unflatten(1, (3, self.heads, -1)).permute(1, 2, 0, 3)
-        scores = torch.baddbmm(self.liking * likeness + apart, queries, keys.mT, alpha=keys.shape[-1] ** -0.5)
+        scores = torch.baddbmm(
+            self.liking * likeness + apart, queries, keys.mT, alpha=keys.shape[-1] ** -0.5
+        )
         heard = (scores.softmax(-1) @ values).transpose(0, 1).flatten(1)
         states = states + self.dropout(self.join(heard.to(self.dtype)).float())
-        changed: Tensor = states + self.dropout(self.feed_forward(self.norms[1](states).to(self.dtype)).float())
+        changed: Tensor = states + self.dropout(
+            self.feed_forward(self.norms[1](states).to(self.dtype)).float()
+        )
         return changed
 
 
 class CellRanker(nn.Module):
     def __init__(self, encoder_width: int, recipe: CellOrder, dtype: torch.dtype) -> None:
         super().__init__()
-        self.read_vectors = nn.Sequential(WideDropout(recipe.dropout), Dense(encoder_width, recipe.width))
+        self.read_vectors = nn.Sequential(
+            WideDropout(recipe.dropout), Dense(encoder_width, recipe.width)
+        )
         self.read_features = nn.Linear(len(CELL_FEATURES), recipe.width)
         self.blocks = nn.ModuleList(CellBlock(recipe, dtype) for _ in range(recipe.layers))
         self.head = nn.Sequential(nn.LayerNorm(recipe.width), nn.Linear(recipe.width, RANKS))

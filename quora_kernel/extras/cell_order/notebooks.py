@@ -29,7 +29,9 @@ class Notebook:
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(table := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0][:40]!r} is there twice")
+        raise ValueError(
+            f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0][:40]!r} is there twice"
+        )
     return table
 
 
@@ -38,31 +40,44 @@ def check_cells(content: Any) -> tuple[dict[str, str], dict[str, str]]:
         case {"cell_type": dict(kinds), "source": dict(sources)}:
             pass
         case {"cells": _}:
-            raise ValueError("this is Jupyter's own format; `quora-kernel convert-notebooks` makes the competition's")
+            raise ValueError(
+                "this is Jupyter's own format; `quora-kernel convert-notebooks` makes the competition's"
+            )
         case _:
             raise ValueError('it needs the objects "cell_type" and "source", each by cell id')
     for cell in sorted(kinds.keys() ^ sources.keys()):
-        raise ValueError(f"the cell {cell[:40]!r} has no {'source' if cell in kinds else 'cell_type'}")
+        raise ValueError(
+            f"the cell {cell[:40]!r} has no {'source' if cell in kinds else 'cell_type'}"
+        )
     for cell, kind in kinds.items():
         if cell.split() != [cell] or not cell.isprintable():
-            raise ValueError(f"the cell id {cell[:40]!r} must be one word, as spaces separate the ids of an order")
+            raise ValueError(
+                f"the cell id {cell[:40]!r} must be one word, as spaces separate the ids of an order"
+            )
         if kind not in ("code", "markdown"):
             raise ValueError(f"the cell {cell[:40]!r} is {str(kind)[:40]!r}, not code or markdown")
         if not isinstance(sources[cell], str):
             raise ValueError(f"the source of the cell {cell[:40]!r} is not text")
     if list(kinds.values()) != sorted(kinds.values()):
-        raise ValueError("the code cells must come first; if a tool has sorted the keys, their order is lost")
+        raise ValueError(
+            "the code cells must come first; if a tool has sorted the keys, their order is lost"
+        )
     return kinds, sources
 
 
 def read_notebook(path: Path) -> Notebook:
     try:
-        kinds, sources = check_cells(json.loads(path.read_bytes(), object_pairs_hook=without_repeats))
+        kinds, sources = check_cells(
+            json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        )
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise KernelError(f"{path}: not valid JSON in UTF-8: {error}") from None
     except ValueError as error:
         raise KernelError(f"{path}: {error}") from None
-    code, markdown = ({cell: sources[cell] for cell in kinds if kinds[cell] == kind} for kind in ("code", "markdown"))
+    code, markdown = (
+        {cell: sources[cell] for cell in kinds if kinds[cell] == kind}
+        for kind in ("code", "markdown")
+    )
     return Notebook(path.stem, code, markdown)
 
 
@@ -105,7 +120,9 @@ def training_readers(folder: Path) -> Iterator[tuple[str, Callable[[], Notebook]
         raise KernelError(f"{file}: no row of {table} gives its order")
 
 
-def find_notebooks(given_input: str, outside: Sequence[str]) -> tuple[list[Callable[[], Notebook]], list[Path]]:
+def find_notebooks(
+    given_input: str, outside: Sequence[str]
+) -> tuple[list[Callable[[], Notebook]], list[Path]]:
     """A reader for each training notebook that is not also to be predicted, and the files to predict."""
     others = [find_input(name, TRAINING_FILES).resolve() for name in outside]
     folder = find_input(given_input, (*TRAINING_FILES, ("test",)), last_choice=others)
@@ -114,7 +131,9 @@ def find_notebooks(given_input: str, outside: Sequence[str]) -> tuple[list[Calla
     for source in (folder, *others):
         readers = dict(training_readers(source)) | readers
     if not (train := [reader for name, reader in sorted(readers.items()) if name not in test]):
-        raise KernelError(f"{folder}: every training notebook is also in test/, which leaves none to train on")
+        raise KernelError(
+            f"{folder}: every training notebook is also in test/, which leaves none to train on"
+        )
     return train, list(test.values())
 
 

@@ -9,7 +9,16 @@ import numpy as np
 from quora_kernel.extras.cell_order.cleaning import Prose
 from quora_kernel.training.thresholds import ranks
 
-CELL_FEATURES = ("code", "markdown", "code_rank", "contents_rank", "number_rank", "heading_1", "heading_2", "heading_3")
+CELL_FEATURES = (
+    "code",
+    "markdown",
+    "code_rank",
+    "contents_rank",
+    "number_rank",
+    "heading_1",
+    "heading_2",
+    "heading_3",
+)
 FEWEST_ENTRIES = 3  # of a table of contents
 HEADING_NUMBER = re.compile(
     r"\W*(?:(?:chapter|example|exercise|part|question|section|step|task)\W*)?"
@@ -35,7 +44,10 @@ def listed_cells(cells: Sequence[Prose]) -> list[int]:
 
     def named(entries: list[list[str]], lister: int) -> list[int]:
         """An entry counts if one of its keys fits just one other cell."""
-        fitting = ([other for key in keys if len(other := owners.get(key, set()) - {lister}) == 1] for keys in entries)
+        fitting = (
+            [other for key in keys if len(other := owners.get(key, set()) - {lister}) == 1]
+            for keys in entries
+        )
         return list(dict.fromkeys(min(found[0]) for found in fitting if found))
 
     tables = [
@@ -67,7 +79,9 @@ def cell_features(code_cells: int, markdown: Sequence[Prose]) -> np.ndarray:
     listed, numbers = listed_cells(markdown), heading_numbers(markdown)
     prose[listed, 3] = ranks(np.arange(len(listed)))
     ascending = sorted(numbers.values())
-    prose[list(numbers), 4] = ranks(np.array([ascending.index(number) for number in numbers.values()]))
+    prose[list(numbers), 4] = ranks(
+        np.array([ascending.index(number) for number in numbers.values()])
+    )
     for row, cell in zip(prose, markdown, strict=True):
         row[[4 + level for level, _ in cell.headings if level <= 3]] = 1
     return features

@@ -12,7 +12,12 @@ from quora_kernel.extras.cell_order.cleaning import Cleaner
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
 from quora_kernel.extras.cell_order.fitting import fit_ranker, order_by_rank, predict_ranks
 from quora_kernel.extras.cell_order.network import CellRanker
-from quora_kernel.extras.cell_order.notebooks import Notebook, find_notebooks, read_notebook, write_orders
+from quora_kernel.extras.cell_order.notebooks import (
+    Notebook,
+    find_notebooks,
+    read_notebook,
+    write_orders,
+)
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.extras.pace import Pace, while_time_allows
 from quora_kernel.runtime.clock import Clock
@@ -25,13 +30,19 @@ from quora_kernel.runtime.workers import start_workers
 READING_SHARE, ENCODING_SHARE = 0.2, 0.7
 MOST_TRAINING_CELLS = 1500  # in a notebook; training's memory grows with the square
 FEWEST_FOR_WORKERS = 200  # notebooks; fewer are cleaned in the time that a worker takes to start
-MOST_WORKERS = {"cpu": 1, "cuda": 4}  # on a CPU the encoder is far slower than cleaning, and needs the cores
+MOST_WORKERS = {
+    "cpu": 1,
+    "cuda": 4,
+}  # on a CPU the encoder is far slower than cleaning, and needs the cores
 
 
 def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run) -> list[Notebook]:
     """In a random order, so that any first part is a fair sample."""
     until = time.monotonic() + READING_SHARE * run.clock.left()
-    notebooks = [read() for read in while_time_allows(random.Random(seed).sample(readers, len(readers)), until)]
+    notebooks = [
+        read()
+        for read in while_time_allows(random.Random(seed).sample(readers, len(readers)), until)
+    ]
     if len(notebooks) < len(readers):
         run.give_up(f"{len(notebooks):,} of {len(readers):,} notebooks read, to keep to the budget")
     fitting = [one for one in notebooks if 1 < len(one.order) <= MOST_TRAINING_CELLS]
@@ -39,7 +50,9 @@ def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run
     if not fitting:
         raise KernelError(f"no training notebook has {limits}")
     if len(fitting) < len(notebooks):
-        run.clock.log(f"training on the {len(fitting):,} of {len(notebooks):,} notebooks that have {limits}")
+        run.clock.log(
+            f"training on the {len(fitting):,} of {len(notebooks):,} notebooks that have {limits}"
+        )
     return fitting
 
 
@@ -63,15 +76,21 @@ def encode_training(notebooks: Sequence[Notebook], encoder: CellEncoder, run: Ru
     until = time.monotonic() + ENCODING_SHARE * run.clock.left()
     encoded = [cells for some in encoder.encode(notebooks, run.clock, until) for cells in some]
     if len(encoded) < len(notebooks):
-        run.give_up(f"{len(encoded):,} of {len(notebooks):,} notebooks trained on, to keep to the budget")
+        run.give_up(
+            f"{len(encoded):,} of {len(notebooks):,} notebooks trained on, to keep to the budget"
+        )
     return encoded
 
 
-def train_ranker(train: Sequence[Cells], test: Sequence[Cells], recipe: CellOrder, run: Run) -> tuple[CellRanker, int]:
+def train_ranker(
+    train: Sequence[Cells], test: Sequence[Cells], recipe: CellOrder, run: Run
+) -> tuple[CellRanker, int]:
     """The ranker, and the steps that it took."""
     torch.manual_seed(recipe.seed)
     device = run.devices[0]
-    dtype = product_dtype(recipe, device) if device == "cpu" else torch.float32  # fp16 gradients would need scaling
+    dtype = (
+        product_dtype(recipe, device) if device == "cpu" else torch.float32
+    )  # fp16 gradients would need scaling
     ranker = CellRanker(train[0].vectors.shape[1], recipe, dtype).to(device)
     steps = fit_ranker(ranker, train, sum(map(len, test)), recipe, run.clock)
     if steps < (planned := recipe.steps(len(train))):
@@ -81,22 +100,34 @@ def train_ranker(train: Sequence[Cells], test: Sequence[Cells], recipe: CellOrde
 
 def run_cell_order(recipe: CellOrder, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
-    with start_run(recipe, started, "transformers", "beautifulsoup4", "markdown-it-py", "ftfy") as run:
+    with start_run(
+        recipe, started, "transformers", "beautifulsoup4", "markdown-it-py", "ftfy"
+    ) as run:
         clock, device = run.clock, run.devices[0]
         with ExitStack() as while_encoding:
             with clock.stage("load"):
                 readers, test_files = find_notebooks(recipe.input, recipe.outside)
                 if not Cleaner().fix_encoding:
                     clock.log("ftfy is not installed, so text in a broken encoding stays as it is")
-                spare_cores = allowed_cores() - 1 if len(readers) + len(test_files) >= FEWEST_FOR_WORKERS else 0
+                spare_cores = (
+                    allowed_cores() - 1
+                    if len(readers) + len(test_files) >= FEWEST_FOR_WORKERS
+                    else 0
+                )
                 count = min(spare_cores, MOST_WORKERS[torch.device(device).type])
                 workers = while_encoding.enter_context(start_workers(count))
                 encoder = CellEncoder(recipe, device, product_dtype(recipe, device), workers)
                 while_encoding.enter_context(encoder.encoder.loaded())
             with clock.stage("read"):
-                test, train = list(map(read_notebook, test_files)), read_training(readers, recipe.seed, run)
+                test, train = (
+                    list(map(read_notebook, test_files)),
+                    read_training(readers, recipe.seed, run),
+                )
             with clock.stage("encode"):
-                test_cells, train_cells = encode_test(test, encoder, clock), encode_training(train, encoder, run)
+                test_cells, train_cells = (
+                    encode_test(test, encoder, clock),
+                    encode_training(train, encoder, run),
+                )
         with clock.stage("train"):
             ranker, steps = train_ranker(train_cells, test_cells, recipe, run)
 
@@ -112,4 +143,6 @@ def run_cell_order(recipe: CellOrder, started: float | None = None) -> dict[str,
             "steps": steps,
             "translated": encoder.translated,
         }
-        return run.write_record({**facts, "workers": count, "hardware": run.hardware(torch.get_num_threads())})
+        return run.write_record(
+            {**facts, "workers": count, "hardware": run.hardware(torch.get_num_threads())}
+        )

@@ -16,7 +16,9 @@ from quora_kernel.extras.cell_order.outline import cell_features, cell_targets
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import Worker, result_of
 
-NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")  # read_CSVFile is read, CSV and File
+NAME_PART = re.compile(
+    r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+"
+)  # read_CSVFile is read, CSV and File
 STEM_LETTERS = 5
 NOTEBOOKS_IN_A_JOB = 32
 JOBS_AHEAD = 16  # more cells than the encoder takes at once
@@ -39,22 +41,33 @@ def shared_words(texts: Sequence[str]) -> np.ndarray:
     """(cells, cells) cosines. A word counts for more the rarer it is in this notebook."""
     if not any(map(NAME_PART.search, texts)):
         return np.zeros((len(texts), len(texts)), np.float32)
-    weights = TfidfVectorizer(analyzer=word_stems, sublinear_tf=True, dtype=np.float32).fit_transform(texts)
+    weights = TfidfVectorizer(
+        analyzer=word_stems, sublinear_tf=True, dtype=np.float32
+    ).fit_transform(texts)
     cosines: np.ndarray = (weights @ weights.T).toarray()
     return cosines
 
 
-def prepare_notebooks(notebooks: Sequence[Notebook], words: int, likeness: bool) -> list[PreparedCells]:
+def prepare_notebooks(
+    notebooks: Sequence[Notebook], words: int, likeness: bool
+) -> list[PreparedCells]:
     cleaner, prepared = Cleaner(), []
     for notebook in notebooks:
         markdown = [cleaner.prose(source) for source in notebook.markdown.values()]
         texts = [*map(cleaner.repaired, notebook.code.values()), *(cell.text for cell in markdown)]
-        texts, features = [both_ends(text, words) for text in texts], cell_features(len(notebook.code), markdown)
+        texts, features = (
+            [both_ends(text, words) for text in texts],
+            cell_features(len(notebook.code), markdown),
+        )
         position = {cell: place for place, cell in enumerate(notebook.order)}
         targets = (
-            cell_targets(features, np.array([position[cell] for cell in notebook.cell_ids()])) if position else None
+            cell_targets(features, np.array([position[cell] for cell in notebook.cell_ids()]))
+            if position
+            else None
         )
-        prepared.append(PreparedCells(texts, features, shared_words(texts) if likeness else None, targets))
+        prepared.append(
+            PreparedCells(texts, features, shared_words(texts) if likeness else None, targets)
+        )
     return prepared
 
 
@@ -76,6 +89,8 @@ def prepared_ahead(
         waiting.extend(islice(submitted, 1))
         try:
             yield from result_of(future)
-        except KernelError as error:  # a worker's death costs only time, and any other error shows again here
+        except (
+            KernelError
+        ) as error:  # a worker's death costs only time, and any other error shows again here
             print(f"Some notebooks are prepared without a worker: {error}")
             yield from job()

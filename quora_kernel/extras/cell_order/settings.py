@@ -12,16 +12,26 @@ from quora_kernel.runtime.options import option
 class CellOrder(ExtraRecipe):
     name: ClassVar[str] = "cell-order"
 
-    budget_seconds: float = option(9 * 3600.0, "the script ends within this time of its start", low=0.01)
-    encoder: str = option("sentence-transformers/all-mpnet-base-v2", "a sentence encoder: a folder or a name")
-    translator: str = option("", "a MarianMT model into English, such as Helsinki-NLP/opus-mt-mul-en; empty for none")
-    outside: tuple[str, ...] = option((), "more folders to train on, each with train/ and train_orders.csv", str)
+    budget_seconds: float = option(
+        9 * 3600.0, "the script ends within this time of its start", low=0.01
+    )
+    encoder: str = option(
+        "sentence-transformers/all-mpnet-base-v2", "a sentence encoder: a folder or a name"
+    )
+    translator: str = option(
+        "", "a MarianMT model into English, such as Helsinki-NLP/opus-mt-mul-en; empty for none"
+    )
+    outside: tuple[str, ...] = option(
+        (), "more folders to train on, each with train/ and train_orders.csv", str
+    )
     words: int = option(64, "read from each end of a cell", low=1)
     max_tokens: int = option(384, "of a cell", low=8)
     layers: int = option(10, "of the transformer over a notebook's cells", low=1)
     heads: int = option(8, "of its attention", low=1)
     width: int = option(256, "of its states; a multiple of heads", low=1)
-    likeness: bool = option(True, "draw attention to cells alike in meaning and words; false is as published")
+    likeness: bool = option(
+        True, "draw attention to cells alike in meaning and words; false is as published"
+    )
     dropout: float = option(0.1, "in the transformer", high=0.9)
     batch_size: int = option(10, "notebooks in a step", low=1)
     epochs: int = option(1, "passes over the training notebooks", low=1)

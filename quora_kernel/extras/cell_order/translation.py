@@ -33,9 +33,13 @@ class Translator(Pretrained):
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
             super().__init__(name, device, dtype, given_input)
         if self.config.model_type != "marian":
-            raise KernelError(f"the translator {name} is a {self.config.model_type} model, and must be MarianMT")
+            raise KernelError(
+                f"the translator {name} is a {self.config.model_type} model, and must be MarianMT"
+            )
         if self.tokenizer.target_lang not in (None, "en", "eng"):
-            raise KernelError(f"the translator {name} writes {self.tokenizer.target_lang}, and must write English")
+            raise KernelError(
+                f"the translator {name} writes {self.tokenizer.target_lang}, and must write English"
+            )
         self.load_weights(self.library.MarianMTModel)
 
     def is_needed(self, markdown: Sequence[str]) -> bool:
@@ -50,12 +54,21 @@ class Translator(Pretrained):
     def translate(self, texts: Sequence[str]) -> list[str]:
         """A sentence at a time, which is how these models were trained."""
         split = [[part for part in SENTENCE_BREAK.split(text) if part.strip()] for text in texts]
-        sentences = list({part: None for parts in split for part in parts if any(map(str.isalpha, part))})
-        inputs = [self.tokenizer(part, truncation=True, max_length=LONGEST_SENTENCE)["input_ids"] for part in sentences]
+        sentences = list(
+            {part: None for parts in split for part in parts if any(map(str.isalpha, part))}
+        )
+        inputs = [
+            self.tokenizer(part, truncation=True, max_length=LONGEST_SENTENCE)["input_ids"]
+            for part in sentences
+        ]
         english: dict[str, str] = {}
         for batch, padded in self.batches(inputs):
             limit = 2 * padded["input_ids"].shape[1] + 8
-            written = self.model.generate(**padded, num_beams=1, do_sample=False, max_new_tokens=limit)
-            for index, text in zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True):
+            written = self.model.generate(
+                **padded, num_beams=1, do_sample=False, max_new_tokens=limit
+            )
+            for index, text in zip(
+                batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True
+            ):
                 english[sentences[index]] = text
         return [" ".join(english.get(part, part) for part in parts) for parts in split]

@@ -7,7 +7,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-HEAD_WEIGHTS = (0.9, 0.1, 1.0)  # tuning starts from the published blend, and as much again for the attention model
+HEAD_WEIGHTS = (
+    0.9,
+    0.1,
+    1.0,
+)  # tuning starts from the published blend, and as much again for the attention model
 FLOORS = np.arange(1, 21) / 1000
 
 
@@ -26,7 +30,9 @@ class Blend:
 
     def apply(self, predictions: np.ndarray) -> np.ndarray:
         """From (encoders, models, versions, rows, classes) to (rows, classes)."""
-        mixed = np.einsum("e,m,v,emvrc->rc", self.encoders, self.models, self.versions, predictions).clip(self.floor)
+        mixed = np.einsum(
+            "e,m,v,emvrc->rc", self.encoders, self.models, self.versions, predictions
+        ).clip(self.floor)
         probabilities: np.ndarray = mixed / mixed.sum(1, keepdims=True)
         return probabilities
 
@@ -36,7 +42,9 @@ def tune_blend(labels: np.ndarray, predictions: np.ndarray) -> Blend:
     encoders, models, versions = predictions.shape[:3]
 
     def blend_of(logits: np.ndarray) -> Blend:
-        return Blend(*(softmax(part).tolist() for part in np.split(logits, [encoders, encoders + models])))
+        return Blend(
+            *(softmax(part).tolist() for part in np.split(logits, [encoders, encoders + models]))
+        )
 
     def loss(blend: Blend) -> float:
         return pronoun_log_loss(labels, blend.apply(predictions))

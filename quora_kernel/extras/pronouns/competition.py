@@ -34,12 +34,23 @@ from quora_kernel.workbench.competition import (
 def write_passages(path: Path, passages: Sequence[Passage], labelled: bool) -> None:
     rows = []
     for one in passages:
-        mentions = [cell for word, (start, _) in zip(one.mentions(), one.spans, strict=True) for cell in (word, start)]
+        mentions = [
+            cell
+            for word, (start, _) in zip(one.mentions(), one.spans, strict=True)
+            for cell in (word, start)
+        ]
         rows.append([one.id, one.text, *mentions, one.url, one.label == 0, one.label == 1])
-    write_csv(path, dict(zip(PASSAGE_COLUMNS + LABEL_COLUMNS * labelled, zip(*rows, strict=True), strict=False)))
+    write_csv(
+        path,
+        dict(
+            zip(PASSAGE_COLUMNS + LABEL_COLUMNS * labelled, zip(*rows, strict=True), strict=False)
+        ),
+    )
 
 
-def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path) -> Sample:
+def lay_out_sample(
+    given_input: str, settings: Mapping[str, Any], rows: int, folder: Path, solution: Path
+) -> Sample:
     recipe = Pronouns().changed(settings)
     labelled, real_test = read_gap(given_input, recipe.corrections)
     train, scored = draw_sample(labelled, rows)
@@ -57,20 +68,38 @@ def lay_out_sample(given_input: str, settings: Mapping[str, Any], rows: int, fol
 def score_submission(submission: Path, solution: Path) -> dict[str, float]:
     """`solution` is a labelled GAP file."""
     passages = read_passages([solution], labelled=True)
-    rows = cells_for([passage.id for passage in passages], submission, "id", *map(str.lower, CLASSES))
-    probabilities = np.array([[parse_probability(cell, submission, line) for cell in cells] for line, cells in rows])
+    rows = cells_for(
+        [passage.id for passage in passages], submission, "id", *map(str.lower, CLASSES)
+    )
+    probabilities = np.array(
+        [[parse_probability(cell, submission, line) for cell in cells] for line, cells in rows]
+    )
     if not probabilities.any(1).all():
-        raise KernelError(f"{submission}, line {rows[probabilities.any(1).argmin()][0]}: every probability is 0")
-    labels, feminine = np.array([one.label for one in passages]), np.array([one.feminine() for one in passages])
+        raise KernelError(
+            f"{submission}, line {rows[probabilities.any(1).argmin()][0]}: every probability is 0"
+        )
+    labels, feminine = (
+        np.array([one.label for one in passages]),
+        np.array([one.feminine() for one in passages]),
+    )
     groups = {"log_loss": feminine | ~feminine, "feminine": feminine, "masculine": ~feminine}
     return {
-        name: pronoun_log_loss(labels[group], probabilities[group]) for name, group in groups.items() if group.any()
+        name: pronoun_log_loss(labels[group], probabilities[group])
+        for name, group in groups.items()
+        if group.any()
     }
 
 
-def project(record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float) -> Projection:
+def project(
+    record: Mapping[str, Any], train_rows: int, test_rows: int, budget_seconds: float
+) -> Projection:
     rows = (train_rows + test_rows) / (record["train_rows"] + record["test_rows"])
-    growth = {"features": rows, "align": rows, "encode": rows, "train": train_rows / record["train_rows"]}
+    growth = {
+        "features": rows,
+        "align": rows,
+        "encode": rows,
+        "train": train_rows / record["train_rows"],
+    }
     return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
 
 

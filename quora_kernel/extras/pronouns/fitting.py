@@ -29,7 +29,9 @@ class Examples:
     labels: Tensor  # of the training rows, which come first
 
     def logits(self, head: nn.Module, rows: Tensor, version: Tensor | int) -> Tensor:
-        logits: Tensor = head(self.encoded.index_select(0, self.versions[rows, version]), self.features[rows])
+        logits: Tensor = head(
+            self.encoded.index_select(0, self.versions[rows, version]), self.features[rows]
+        )
         return logits
 
     @torch.no_grad()
@@ -44,7 +46,12 @@ class Examples:
 
 
 def fit_head(
-    kind: type[nn.Module], examples: Examples, train: Tensor, valid: Tensor, recipe: Pronouns, clock: Clock
+    kind: type[nn.Module],
+    examples: Examples,
+    train: Tensor,
+    valid: Tensor,
+    recipe: Pronouns,
+    clock: Clock,
 ) -> nn.Module:
     head = kind(examples.encoded, examples.features).to(train.device)
     optimizer = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.1, fused=True)
@@ -58,7 +65,9 @@ def fit_head(
             nn.functional.cross_entropy(logits, examples.labels[rows]).backward()
             optimizer.step()
         with torch.no_grad():
-            logits = examples.logits(head.eval(), valid, valid % versions)  # the same versions each time
+            logits = examples.logits(
+                head.eval(), valid, valid % versions
+            )  # the same versions each time
         if (loss := nn.functional.cross_entropy(logits, examples.labels[valid]).item()) < least:
             best, least, best_epoch = copy.deepcopy(head), loss, epoch
         if epoch - best_epoch >= PATIENCE or clock.left() < 0:
@@ -67,11 +76,19 @@ def fit_head(
 
 
 def split_rows(rows: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(rows[rest], rows[held]) for rest, held in KFold(folds, shuffle=True, random_state=0).split(rows)]
+    return [
+        (rows[rest], rows[held])
+        for rest, held in KFold(folds, shuffle=True, random_state=0).split(rows)
+    ]
 
 
 def fit_outer_fold(
-    kind: type[nn.Module], examples: Examples, rows: np.ndarray, wanted: np.ndarray, recipe: Pronouns, clock: Clock
+    kind: type[nn.Module],
+    examples: Examples,
+    rows: np.ndarray,
+    wanted: np.ndarray,
+    recipe: Pronouns,
+    clock: Clock,
 ) -> np.ndarray:
     """(versions, wanted rows, classes): the mean over the inner folds of `rows`."""
 
@@ -98,7 +115,9 @@ def fit_folds(
     for fold, (rest, held) in enumerate(while_time_allows(folds, clock.deadline)):
         began, wanted = time.monotonic(), np.concatenate([held, np.arange(training_rows, rows)])
         torch.manual_seed(recipe.seed + fold)
-        total[:, :, wanted] += [fit_outer_fold(*model, rest, wanted, recipe, clock) for model in models.items()]
+        total[:, :, wanted] += [
+            fit_outer_fold(*model, rest, wanted, recipe, clock) for model in models.items()
+        ]
         counts[wanted] += 1
         clock.charge("train", time.monotonic() - began)
         yield total / np.where(counts, counts, np.nan)[:, None]

@@ -20,10 +20,16 @@ class SpanPairScorer(nn.Module):
 
     def forward(self, vectors: Tensor, features: Tensor) -> Tensor:
         pronoun, pieces = vectors[:, :1, 3].float().expand(-1, 2, -1), vectors[:, 1:, :3].float()
-        weights = (pieces @ self.attention).masked_fill(pieces.abs().amax(-1) == 0, -torch.inf).softmax(-1)
+        weights = (
+            (pieces @ self.attention)
+            .masked_fill(pieces.abs().amax(-1) == 0, -torch.inf)
+            .softmax(-1)
+        )
         head_word = (weights[..., None] * pieces).sum(2)
         pairs = torch.cat([pronoun, pieces[:, :, :2].flatten(2), head_word, pronoun * head_word], 2)
-        return nn.functional.pad(self.score(self.pair(pairs) + self.features(features))[..., 0], (0, 1))
+        return nn.functional.pad(
+            self.score(self.pair(pairs) + self.features(features))[..., 0], (0, 1)
+        )
 
 
 class MentionMlp(nn.Module):
@@ -53,5 +59,7 @@ class AttentionScorer(nn.Module):
         )  # fmt: skip
 
     def forward(self, shares: Tensor, features: Tensor) -> Tensor:
-        names = torch.cat([shares.float().sqrt(), features], 2).flatten(0, 1)  # most shares are near 0
+        names = torch.cat([shares.float().sqrt(), features], 2).flatten(
+            0, 1
+        )  # most shares are near 0
         return nn.functional.pad(self.score(names).view(-1, 2), (0, 1))

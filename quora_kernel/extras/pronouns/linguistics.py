@@ -8,8 +8,12 @@ from quora_kernel.extras.pronouns.names import whole
 from quora_kernel.extras.pronouns.passages import Passage
 
 # After a full stop that does not end an initial or a title, and before a capital.
-SENTENCE_START = re.compile(r"(?<!\b[A-Z])(?<!\b[MDS][rst])(?<!\bMrs)[.!?]['\")]*\s+(?=[`\"(]*[A-Z])")
-OPENS_CLAUSE = re.compile(r"(^|[.!?,;:]['\"]*|\b(and|but|that|when|while|because|if|although|where))\s*$")
+SENTENCE_START = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[MDS][rst])(?<!\bMrs)[.!?]['\")]*\s+(?=[`\"(]*[A-Z])"
+)
+OPENS_CLAUSE = re.compile(
+    r"(^|[.!?,;:]['\"]*|\b(and|but|that|when|while|because|if|although|where))\s*$"
+)
 AFTER_PREPOSITION = re.compile(r"\b(of|to|with|by|for|from|in|on|at|as|about|against)\s+$")
 POSSESSIVE = re.compile(r"['\u2019]s?(?!['\w])")
 CONTEXT = 20  # characters before a mention that decide its role

@@ -21,7 +21,9 @@ class Aligned(NamedTuple):
     spans: tuple[Span, ...]  # each mention's pieces in it
 
 
-def pieces_to_keep(passage: Passage, offsets: np.ndarray, covered: list[np.ndarray], room: int) -> np.ndarray:
+def pieces_to_keep(
+    passage: Passage, offsets: np.ndarray, covered: list[np.ndarray], room: int
+) -> np.ndarray:
     """An over-long text loses its first sentences, but none with a mention; then what is furthest from one."""
     kept = np.arange(len(offsets))
     first_mention = min(start for start, _ in passage.spans)
@@ -38,12 +40,21 @@ def align(passage: Passage, tokenizer: Any, max_tokens: int) -> Aligned:
     """Offsets decide which pieces are a mention's, so no character can throw a count."""
     encoded = tokenizer(passage.text, add_special_tokens=False, return_offsets_mapping=True)
     offsets = np.array(encoded["offset_mapping"]).reshape(-1, 2)
-    covered = [np.flatnonzero((offsets[:, 0] < end) & (offsets[:, 1] > start)) for start, end in passage.spans]
+    covered = [
+        np.flatnonzero((offsets[:, 0] < end) & (offsets[:, 1] > start))
+        for start, end in passage.spans
+    ]
     if not all(map(len, covered)):
         raise KernelError(f"{passage.id}: the encoder sees nothing of one of {passage.mentions()}")
     kept = pieces_to_keep(passage, offsets, covered, max_tokens - 2)
-    ids = (tokenizer.cls_token_id, *np.array(encoded["input_ids"])[kept].tolist(), tokenizer.sep_token_id)
-    spans = tuple((int(kept.searchsorted(own[0])) + 1, int(kept.searchsorted(own[-1])) + 2) for own in covered)
+    ids = (
+        tokenizer.cls_token_id,
+        *np.array(encoded["input_ids"])[kept].tolist(),
+        tokenizer.sep_token_id,
+    )
+    spans = tuple(
+        (int(kept.searchsorted(own[0])) + 1, int(kept.searchsorted(own[-1])) + 2) for own in covered
+    )
     return Aligned(ids, spans)
 
 
@@ -60,12 +71,21 @@ def pool_mentions(states: Sequence[Tensor], attentions: Sequence[Tensor], spans:
     places, (start, end) = torch.arange(states[0].shape[1], device=spans.device), spans.split(1, 2)
     inside = ((start <= places) & (places < end)).float()  # (rows, mentions, tokens)
     mean = inside / inside.sum(2, keepdim=True)
-    parts = torch.stack([places == start, places == end - 1, (start < places) & (places < end - 1)], 2).float()
+    parts = torch.stack(
+        [places == start, places == end - 1, (start < places) & (places < end - 1)], 2
+    ).float()
     pieces = nn.functional.normalize(parts, p=1, dim=3) @ states[0].float()[:, None]
     vectors = torch.cat([pieces, torch.stack([mean @ layer.float() for layer in states], 2)], 2)
     # (rows, heads, from, to): the share of its attention that one mention pays to another
-    shares = [torch.einsum("rmt,rhtu,rnu->rhmn", mean, layer.float(), inside) for layer in attentions]
-    both_ways = [way for name in (1, 2) for share in shares for way in (share[..., 0, name], share[..., name, 0])]
+    shares = [
+        torch.einsum("rmt,rhtu,rnu->rhmn", mean, layer.float(), inside) for layer in attentions
+    ]
+    both_ways = [
+        way
+        for name in (1, 2)
+        for share in shares
+        for way in (share[..., 0, name], share[..., name, 0])
+    ]
     return torch.cat([vectors.flatten(1), *both_ways], 1).half()
 
 
@@ -73,13 +93,21 @@ class MentionReader:
     """Fills a row for each passage, from the cache or by the encoder."""
 
     def __init__(self, passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns) -> None:
-        self.encoder, self.layers, self.attention = encoder, layer_numbers(recipe.layers, encoder), recipe.attention
+        self.encoder, self.layers, self.attention = (
+            encoder,
+            layer_numbers(recipe.layers, encoder),
+            recipe.attention,
+        )
         limit = min(recipe.max_tokens, encoder.config.max_position_embeddings)
         self.inputs = [align(passage, encoder.tokenizer, limit) for passage in passages]
         self.vector_shape = (3, 3 + len(self.layers), encoder.config.hidden_size)
         shares = 4 * max(self.layers) * encoder.config.num_attention_heads * self.attention
-        self.rows = torch.empty(len(passages), math.prod(self.vector_shape) + shares, dtype=torch.float16)
-        self.cache = EncodingCache(recipe.cache, encoder, pool_mentions, self.layers, self.attention)
+        self.rows = torch.empty(
+            len(passages), math.prod(self.vector_shape) + shares, dtype=torch.float16
+        )
+        self.cache = EncodingCache(
+            recipe.cache, encoder, pool_mentions, self.layers, self.attention
+        )
 
     def fill_from_cache(self) -> list[int]:
         """Returns the numbers of the rows that are still to be encoded."""
@@ -93,7 +121,9 @@ class MentionReader:
 
     def loaded(self) -> AbstractContextManager[None]:
         """The layers above the deepest that is read are not loaded, and so not run."""
-        shown = {"attn_implementation": "eager"} if self.attention else {}  # the fused kind keeps its weights to itself
+        shown = (
+            {"attn_implementation": "eager"} if self.attention else {}
+        )  # the fused kind keeps its weights to itself
         return self.encoder.loaded(num_hidden_layers=max(self.layers), **shown)
 
     def tokens(self, numbers: Sequence[int]) -> int:
@@ -104,8 +134,12 @@ class MentionReader:
         """Fills those rows a batch at a time, and yields each batch's numbers."""
         for places, padded in self.encoder.batches([self.inputs[number].ids for number in numbers]):
             batch = [numbers[place] for place in places]
-            output = self.encoder.model(**padded, output_hidden_states=True, output_attentions=self.attention)
-            spans = torch.tensor([self.inputs[number].spans for number in batch], device=self.encoder.device)
+            output = self.encoder.model(
+                **padded, output_hidden_states=True, output_attentions=self.attention
+            )
+            spans = torch.tensor(
+                [self.inputs[number].spans for number in batch], device=self.encoder.device
+            )
             states = [output.hidden_states[layer] for layer in self.layers]
             self.rows[batch] = pool_mentions(states, output.attentions or (), spans).cpu()
             for number in batch:
@@ -119,4 +153,6 @@ class MentionReader:
         mean. The shares are each head's attention from the pronoun to the name, and back.
         """
         vectors, shares = self.rows.to(device).tensor_split([math.prod(self.vector_shape)], 1)
-        return vectors.unflatten(1, self.vector_shape), shares.unflatten(1, (2, shares.shape[1] // 2))
+        return vectors.unflatten(1, self.vector_shape), shares.unflatten(
+            1, (2, shares.shape[1] // 2)
+        )

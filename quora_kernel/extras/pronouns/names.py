@@ -25,7 +25,9 @@ def replaceable(passage: Passage, candidate: int, placeholder: str) -> bool:
     found = [match.span() for match in whole(name).finditer(text)]
     others = [span for index, span in enumerate(passage.spans) if index != candidate]
     return passage.spans[candidate] in found and not any(
-        start < other_end and other_start < end for start, end in found for other_start, other_end in others
+        start < other_end and other_start < end
+        for start, end in found
+        for other_start, other_end in others
     )
 
 
@@ -41,11 +43,21 @@ def renamed(passage: Passage, placeholders: tuple[str, str]) -> Passage:
         text = text[:start] + placeholder + text[end:]
 
     def moved(place: int) -> int:
-        return place + sum(len(placeholder) - (end - start) for start, end, placeholder in edits if end <= place)
+        return place + sum(
+            len(placeholder) - (end - start) for start, end, placeholder in edits if end <= place
+        )
 
-    return replace(passage, text=text, spans=tuple((moved(start), moved(end)) for start, end in passage.spans))
+    return replace(
+        passage, text=text, spans=tuple((moved(start), moved(end)) for start, end in passage.spans)
+    )
 
 
 def versions_of(passage: Passage) -> list[Passage]:
     """The passage itself, and four with other names of the pronoun's gender."""
-    return [passage, *(renamed(passage, names) for names in (FEMALE_NAMES if passage.feminine() else MALE_NAMES))]
+    return [
+        passage,
+        *(
+            renamed(passage, names)
+            for names in (FEMALE_NAMES if passage.feminine() else MALE_NAMES)
+        ),
+    ]

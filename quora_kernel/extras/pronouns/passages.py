@@ -19,7 +19,17 @@ from quora_kernel.runtime.tables import (
 
 CLASSES = ("A", "B", "NEITHER")
 MENTIONS = ("pronoun", "a", "b")
-PASSAGE_COLUMNS = ("id", "text", "pronoun", "pronoun-offset", "a", "a-offset", "b", "b-offset", "url")
+PASSAGE_COLUMNS = (
+    "id",
+    "text",
+    "pronoun",
+    "pronoun-offset",
+    "a",
+    "a-offset",
+    "b",
+    "b-offset",
+    "url",
+)
 LABEL_COLUMNS = ("a-coref", "b-coref")
 TEST_FILES = ("test_stage_2.tsv", "test_stage_1.tsv")
 TRAINING_FILES = "gap-*.tsv"
@@ -60,22 +70,34 @@ def parse_passage(cells: Mapping[str, str], path: Path, line: int) -> Passage:
     for column in (f"{mention}-offset" for mention in MENTIONS):
         offset = parse_number(unquoted(cells[column]))
         if not (offset.is_integer() and offset >= 0):
-            raise KernelError(f"{path}, line {line}: {column} {cells[column][:40]!r} is not an offset")
+            raise KernelError(
+                f"{path}, line {line}: {column} {cells[column][:40]!r} is not an offset"
+            )
         starts.append(int(offset))
     words = [unquoted(cells[mention]).strip() for mention in MENTIONS]
 
     def misses(text: str) -> list[int]:
-        return [index for index, word in enumerate(words) if not (word and text.startswith(word, starts[index]))]
+        return [
+            index
+            for index, word in enumerate(words)
+            if not (word and text.startswith(word, starts[index]))
+        ]
 
-    text = min(unquoted(cells["text"]), cells["text"], key=lambda text: len(misses(text)))  # whose the quotes are
+    text = min(
+        unquoted(cells["text"]), cells["text"], key=lambda text: len(misses(text))
+    )  # whose the quotes are
     for wrong in misses(text):
         column, found = f"{MENTIONS[wrong]}-offset", text[starts[wrong] :][: len(words[wrong])]
-        raise KernelError(f"{path}, line {line}: {column} {starts[wrong]} points at {found!r}, not at {words[wrong]!r}")
+        raise KernelError(
+            f"{path}, line {line}: {column} {starts[wrong]} points at {found!r}, not at {words[wrong]!r}"
+        )
     spans = tuple((start, start + len(word)) for start, word in zip(starts, words, strict=True))
     passage = Passage(unquoted(cells["id"]).strip(), text, spans, unquoted(cells["url"]))
     if LABEL_COLUMNS[0] not in cells:
         return passage
-    return replace(passage, label=parse_corefs([cells[column] for column in LABEL_COLUMNS], path, line))
+    return replace(
+        passage, label=parse_corefs([cells[column] for column in LABEL_COLUMNS], path, line)
+    )
 
 
 def read_passages(paths: Sequence[Path], labelled: bool) -> list[Passage]:
@@ -85,10 +107,14 @@ def read_passages(paths: Sequence[Path], labelled: bool) -> list[Passage]:
     for path in paths:
         before = len(passages)
         for line, cells in read_rows(path, columns, quoted_tabs=False):
-            passages.append(passage := parse_passage(dict(zip(columns, cells, strict=True)), path, line))
+            passages.append(
+                passage := parse_passage(dict(zip(columns, cells, strict=True)), path, line)
+            )
             first_path, first_line = places.setdefault(passage.id, (path, line))
             if (first_path, first_line) != (path, line):
-                hint = "; if one file corrects the other, name it in the setting `corrections`" * (first_path != path)
+                hint = "; if one file corrects the other, name it in the setting `corrections`" * (
+                    first_path != path
+                )
                 raise KernelError(
                     f"the ID {passage.id!r} is both in {first_path}, line {first_line} and in {path}, line {line}{hint}"
                 )
@@ -107,7 +133,9 @@ def correction_rows(path: Path) -> Iterator[tuple[int, str, int]]:
         return
     for key, (line, (label,)) in read_by_key(path, "id", "label").items():
         if label.strip().upper() not in CLASSES:
-            raise KernelError(f"{path}, line {line}: the label {label[:40]!r} is not A, B or NEITHER")
+            raise KernelError(
+                f"{path}, line {line}: the label {label[:40]!r} is not A, B or NEITHER"
+            )
         yield line, key, CLASSES.index(label.strip().upper())
 
 
@@ -119,7 +147,9 @@ def corrected(passages: Sequence[Passage], paths: Sequence[Path]) -> list[Passag
         for line, key, label in correction_rows(path):
             place = places.setdefault(key, f"{path}, line {line}")
             if labels.setdefault(key, label) != label:
-                raise KernelError(f"the ID {key!r} has one label in {place} and another in {path}, line {line}")
+                raise KernelError(
+                    f"the ID {key!r} has one label in {place} and another in {path}, line {line}"
+                )
     if paths and not any(passage.id in labels for passage in passages):
         raise KernelError(f"{' and '.join(map(str, paths))}: no ID there is that of a labelled row")
     return [replace(passage, label=labels.get(passage.id, passage.label)) for passage in passages]
@@ -133,24 +163,36 @@ def find_corrections(name: str, given_input: str) -> Path:
     raise KernelError(f"corrections names {name}, but there is no such file, here or in the input")
 
 
-def find_training_files(given_input: str, test_folder: Path, corrections: Sequence[Path]) -> list[Path]:
+def find_training_files(
+    given_input: str, test_folder: Path, corrections: Sequence[Path]
+) -> list[Path]:
     """Those beside the test file, or else all in the input: on Kaggle they are in data sets of their own."""
     for folders in ([test_folder], input_folders(given_input)):
         found = [path for folder in folders for path in sorted(folder.glob(TRAINING_FILES))]
         if paths := [path for path in found if path.resolve() not in corrections]:
             return paths
     besides = ", besides the corrections" * bool(found)
-    raise KernelError(f"the input has no {TRAINING_FILES} to train on{besides}; attach a data set with GAP's files")
+    raise KernelError(
+        f"the input has no {TRAINING_FILES} to train on{besides}; attach a data set with GAP's files"
+    )
 
 
-def read_gap(given_input: str, corrections: Sequence[str] = ()) -> tuple[list[Passage], list[Passage]]:
+def read_gap(
+    given_input: str, corrections: Sequence[str] = ()
+) -> tuple[list[Passage], list[Passage]]:
     """The training rows, less any that are to be predicted, and the test rows."""
     folder = find_input(given_input, [TEST_FILES])
-    test = read_passages([next(folder / name for name in TEST_FILES if (folder / name).exists())], labelled=False)
+    test = read_passages(
+        [next(folder / name for name in TEST_FILES if (folder / name).exists())], labelled=False
+    )
     fixes = [find_corrections(name, given_input) for name in corrections if name]
-    labelled = corrected(read_passages(find_training_files(given_input, folder, fixes), labelled=True), fixes)
+    labelled = corrected(
+        read_passages(find_training_files(given_input, folder, fixes), labelled=True), fixes
+    )
     to_predict = {passage.id for passage in test}
     kept = [passage for passage in labelled if passage.id not in to_predict]
     if left_out := len(labelled) - len(kept):
-        print(f"{left_out:,} labelled rows are left out of training, as their IDs are to be predicted.")
+        print(
+            f"{left_out:,} labelled rows are left out of training, as their IDs are to be predicted."
+        )
     return kept, test

@@ -33,9 +33,13 @@ class PassageTable:
     def __init__(self, rows: Sequence[Passage], augment: bool) -> None:
         places = {row: place for place, row in enumerate(rows)}
         versions = [versions_of(row) if augment else [row] for row in rows]
-        self.versions = torch.tensor([[places.setdefault(one, len(places)) for one in own] for own in versions])
+        self.versions = torch.tensor(
+            [[places.setdefault(one, len(places)) for one in own] for own in versions]
+        )
         self.passages = list(places)  # the rows as they are, then their distinct other versions
-        self.features = torch.tensor([[candidate_features(row, name) for name in (1, 2)] for row in rows])
+        self.features = torch.tensor(
+            [[candidate_features(row, name) for name in (1, 2)] for row in rows]
+        )
         self.labels = torch.tensor([row.label for row in rows])
 
 
@@ -56,10 +60,14 @@ def fill_rows(reader: MentionReader, missing: Sequence[int], originals: int, clo
         if not (renamed := [row for row in missing if row >= originals]):
             return True
         in_time = pace.fits(tokens - pace.done, clock.deadline)
-        return in_time and not any(pace.is_hopeless(left, clock.deadline) for left in encode(renamed))
+        return in_time and not any(
+            pace.is_hopeless(left, clock.deadline) for left in encode(renamed)
+        )
 
 
-def encode_table(table: PassageTable, encoder: Encoder, recipe: Pronouns, run: Run) -> dict[type[nn.Module], Examples]:
+def encode_table(
+    table: PassageTable, encoder: Encoder, recipe: Pronouns, run: Run
+) -> dict[type[nn.Module], Examples]:
     """Each model, with what it reads."""
     versions, clock = table.versions, run.clock
     with clock.stage("align"):
@@ -81,14 +89,23 @@ def encode_table(table: PassageTable, encoder: Encoder, recipe: Pronouns, run: R
     return {kind: Examples(encoded, *shared) for kind, encoded in models.items()}
 
 
-def submit(predictions: np.ndarray, train: list[Passage], test: list[Passage], path: Path) -> dict[str, Any]:
+def submit(
+    predictions: np.ndarray, train: list[Passage], test: list[Passage], path: Path
+) -> dict[str, Any]:
     """Tune the blend on the rows that have been predicted out of fold, and write the submission."""
     known = np.flatnonzero(np.isfinite(predictions[..., : len(train), :]).all((0, 1, 2, 4)))
     labels, out_of_fold = np.array([train[row].label for row in known]), predictions[..., known, :]
     blend = tune_blend(labels, out_of_fold)
-    columns = dict(zip(CLASSES, blend.apply(predictions[..., len(train) :, :]).T.round(6).tolist(), strict=True))
+    columns = dict(
+        zip(
+            CLASSES, blend.apply(predictions[..., len(train) :, :]).T.round(6).tolist(), strict=True
+        )
+    )
     write_csv(path, {"ID": [passage.id for passage in test], **columns})
-    return {"blend": asdict(blend), "out_of_fold_log_loss": pronoun_log_loss(labels, blend.apply(out_of_fold))}
+    return {
+        "blend": asdict(blend),
+        "out_of_fold_log_loss": pronoun_log_loss(labels, blend.apply(out_of_fold)),
+    }
 
 
 def fit_and_submit(
@@ -111,14 +128,18 @@ def fit_and_submit(
             continue
         for folds, predictions in enumerate(fit_folds(models, len(train), recipe, run.clock), 1):
             if folds == recipe.outer_folds or not finished:
-                tuning = submit(np.stack([*finished, predictions]), train, test, run.folder / "submission.csv")
+                tuning = submit(
+                    np.stack([*finished, predictions]), train, test, run.folder / "submission.csv"
+                )
                 loss = tuning["out_of_fold_log_loss"]
                 run.clock.log(f"{encoder.place}, fold {folds}: log loss {loss:.4f} out of fold")
         del models  # gigabytes, which the next encoder needs
         if folds == recipe.outer_folds:
             finished.append(predictions)
         else:
-            run.give_up(f"{encoder.place} stopped after {folds} of its folds, to keep to the budget")
+            run.give_up(
+                f"{encoder.place} stopped after {folds} of its folds, to keep to the budget"
+            )
     for encoder in waiting:
         run.give_up(f"{encoder.place} not started, to keep to the budget")
     return {**tuning, "encoders_finished": len(finished)}
@@ -130,13 +151,22 @@ def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, An
         with run.clock.stage("read"):
             train, test = read_gap(recipe.input, recipe.corrections)
             if len(train) < 2 * max(recipe.outer_folds, recipe.inner_folds):
-                raise KernelError(f"{len(train)} training rows, besides those to predict, are too few for the folds")
+                raise KernelError(
+                    f"{len(train)} training rows, besides those to predict, are too few for the folds"
+                )
             device, int8 = run.devices[0], recipe.int8 and recipe.precision != "fp32"
             dtype = product_dtype(recipe, device)
-            encoders = [Encoder(name, device, dtype, recipe.input, int8) for name in recipe.encoders]
+            encoders = [
+                Encoder(name, device, dtype, recipe.input, int8) for name in recipe.encoders
+            ]
             for encoder in encoders:
                 layer_numbers(recipe.layers, encoder)
         facts = fit_and_submit(train, test, encoders, recipe, run)
         run.clock.log(f"wrote {run.folder / 'submission.csv'}")
-        machine = {"hardware": run.hardware(torch.get_num_threads()), "encoder_arithmetic": encoders[0].arithmetic()}
-        return run.write_record({**facts, "train_rows": len(train), "test_rows": len(test), **machine})
+        machine = {
+            "hardware": run.hardware(torch.get_num_threads()),
+            "encoder_arithmetic": encoders[0].arithmetic(),
+        }
+        return run.write_record(
+            {**facts, "train_rows": len(train), "test_rows": len(test), **machine}
+        )

@@ -42,7 +42,9 @@ def run_with_arrays(job: bytes, paths: Sequence[Path], *contents: bytes) -> Any:
 
 
 class ClusterWorker(Worker):
-    def __init__(self, scratch: Path, client: Any, fits: Sequence[Fit], sent: dict[Path, Any]) -> None:
+    def __init__(
+        self, scratch: Path, client: Any, fits: Sequence[Fit], sent: dict[Path, Any]
+    ) -> None:
         super().__init__(scratch)
         self.client, self.fits, self.sent = client, fits, sent
 
@@ -62,11 +64,15 @@ class ClusterWorker(Worker):
 
 
 @contextmanager
-def cluster_places(scheduler: str, scratch: Path, fits: Sequence[Fit]) -> Iterator[dict[Worker, str]]:
+def cluster_places(
+    scheduler: str, scratch: Path, fits: Sequence[Fit]
+) -> Iterator[dict[Worker, str]]:
     try:
         from distributed import Client
     except ImportError:
-        raise KernelError('--scheduler needs Dask: install this package with the extra "dask"') from None
+        raise KernelError(
+            '--scheduler needs Dask: install this package with the extra "dask"'
+        ) from None
     try:
         client = Client(scheduler)
     except ValueError as error:

@@ -40,14 +40,30 @@ def plot_thresholds(study: Study, curves: Axes, losses: Axes) -> None:
     cuts, loss = CANDIDATES[shown], loss[:, shown]
 
     for number, fold in enumerate(folds):
-        curves.plot(cuts, f1_curve(*fold, cuts), color=FAINT, linewidth=1, label=None if number else "each fold")
+        curves.plot(
+            cuts,
+            f1_curve(*fold, cuts),
+            color=FAINT,
+            linewidth=1,
+            label=None if number else "each fold",
+        )
     labels, scores = map(np.concatenate, zip(*folds, strict=True))
     curves.plot(cuts, f1_curve(labels, scores, cuts), color=INK, linewidth=2, label="all folds")
     curves.set(title="F1 against threshold", ylabel="F1")
 
     mean, spread = loss.mean(0), loss.std(0)
-    losses.fill_between(cuts, loss.min(0), loss.max(0), color=FAINT, alpha=0.3, linewidth=0, label="least to most")
-    losses.fill_between(cuts, mean - spread, mean + spread, color=FAINT, alpha=0.6, linewidth=0, label="mean \xb1 sd")
+    losses.fill_between(
+        cuts, loss.min(0), loss.max(0), color=FAINT, alpha=0.3, linewidth=0, label="least to most"
+    )
+    losses.fill_between(
+        cuts,
+        mean - spread,
+        mean + spread,
+        color=FAINT,
+        alpha=0.6,
+        linewidth=0,
+        label="mean \xb1 sd",
+    )
     losses.plot(cuts, mean, color=INK, linewidth=2, label="mean")
     losses.plot(cuts, np.median(loss, 0), color="black", linewidth=1, linestyle=":", label="median")
     losses.set(title="Loss against each fold's own best", ylabel="F1 lost", ylim=(0, None))
@@ -84,10 +100,20 @@ def unboxed(figure: Figure) -> Figure:
 def plot_decisions(study: Study) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     curve, calibration = figure.subplots(1, 2)
-    labels, probabilities, hits = study.labels, study.probabilities, study.labels[study.flagged].sum()
+    labels, probabilities, hits = (
+        study.labels,
+        study.probabilities,
+        study.labels[study.flagged].sum(),
+    )
     precision, recall, _ = precision_recall_curve(labels, probabilities, drop_intermediate=True)
     curve.plot(recall, precision, color=INK)
-    curve.plot(hits / labels.sum(), hits / max(study.flagged.sum(), 1), "o", color=ACCENT, label="as flagged")
+    curve.plot(
+        hits / labels.sum(),
+        hits / max(study.flagged.sum(), 1),
+        "o",
+        color=ACCENT,
+        label="as flagged",
+    )
     curve.set(
         title=f"Average precision {average_precision_score(labels, probabilities):.4f}",
         xlabel="recall",

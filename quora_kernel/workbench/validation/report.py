@@ -49,7 +49,9 @@ def as_html(part: str | pd.DataFrame | Figure) -> str:
         return f"<p>{html.escape(part)}</p>"
     if isinstance(part, Figure):
         part.savefig(
-            drawing := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            drawing := io.StringIO(),
+            format="svg",
+            metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]),
         )
         return drawing.getvalue()[drawing.getvalue().index("<svg") :]
     shown = part.reset_index() if part.index.name else part
@@ -74,7 +76,9 @@ def visible(text: str) -> str:
     text = " ".join(text.split())
     text = text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}..."
     unseen = ("Cc", "Cf", "Co", "Cn", *["Mn"] * (len(text) == 1))
-    return "".join(f"<U+{ord(one):04X}>" if unicodedata.category(one) in unseen else one for one in text)
+    return "".join(
+        f"<U+{ord(one):04X}>" if unicodedata.category(one) in unseen else one for one in text
+    )
 
 
 def looked_up(recipe: Recipe, preparation: Preparation) -> list[tuple[Store, str, tuple[str, ...]]]:
@@ -86,7 +90,10 @@ def looked_up(recipe: Recipe, preparation: Preparation) -> list[tuple[Store, str
         if isinstance(block, FileBlock)
         for file in block.files
     }
-    stores = {clean: preparation.store_for(clean, recipe.members()) for clean in {clean for clean, _, _ in found}}
+    stores = {
+        clean: preparation.store_for(clean, recipe.members())
+        for clean in {clean for clean, _, _ in found}
+    }
     return [(stores[clean], file, steps) for clean, file, steps in found]
 
 
@@ -96,31 +103,57 @@ def coverage(files: Sequence[tuple[Store, str, tuple[str, ...]]]) -> pd.DataFram
         corpus, found = stored_corpus(store), store["rows", file, steps][1:] >= 0
         counts = np.bincount(corpus.tokens, minlength=len(corpus.words))[1:]
         missing = np.flatnonzero(~found)[:MISSING_SHOWN]
-        listed = ", ".join(f"{visible(corpus.words[word + 1][:40])} ({counts[word]})" for word in missing)
-        rows.append(
-            (file, ", ".join(steps), f"{found.mean():.1%}", f"{counts[found].sum() / counts.sum():.2%}", listed)
+        listed = ", ".join(
+            f"{visible(corpus.words[word + 1][:40])} ({counts[word]})" for word in missing
         )
-    return pd.DataFrame(rows, columns=["file", "look-up", "of words", "of tokens", "commonest missing words"])
+        rows.append(
+            (
+                file,
+                ", ".join(steps),
+                f"{found.mean():.1%}",
+                f"{counts[found].sum() / counts.sum():.2%}",
+                listed,
+            )
+        )
+    return pd.DataFrame(
+        rows, columns=["file", "look-up", "of words", "of tokens", "commonest missing words"]
+    )
 
 
-def by_group(study: Study, name: str, values: np.ndarray, limits: Mapping[str, float]) -> pd.DataFrame:
+def by_group(
+    study: Study, name: str, values: np.ndarray, limits: Mapping[str, float]
+) -> pd.DataFrame:
     """F1 among the rows whose value is up to each limit, and above the one before."""
     group, rows = np.searchsorted(list(limits.values()), values), []
     for place, title in enumerate(limits):
         if (labels := study.labels[group == place]).any():
             estimate = f1_estimate(labels, study.flagged[group == place])
             rows.append(
-                (title, f"{len(labels):,}", f"{labels.mean():.1%}", estimate.value, estimate.low, estimate.high)
+                (
+                    title,
+                    f"{len(labels):,}",
+                    f"{labels.mean():.1%}",
+                    estimate.value,
+                    estimate.low,
+                    estimate.high,
+                )
             )
     return pd.DataFrame(rows, columns=[name, "rows", "insincere", "F1", "low", "high"])
 
 
-def by_kind_of_question(study: Study, files: Sequence[tuple[Store, str, tuple[str, ...]]]) -> list[pd.DataFrame]:
+def by_kind_of_question(
+    study: Study, files: Sequence[tuple[Store, str, tuple[str, ...]]]
+) -> list[pd.DataFrame]:
     """A word is unknown if none of the files has it."""
     store = files[0][0]
-    known = np.any([store["rows", file, steps] >= 0 for own, file, steps in files if own is store], axis=0)
+    known = np.any(
+        [store["rows", file, steps] >= 0 for own, file, steps in files if own is store], axis=0
+    )
     offsets = store["offsets", 0][: len(study.labels) + 1]
-    lengths, unknown = np.diff(offsets), np.diff(np.r_[0, np.cumsum(~known[store["tokens", 0]])][offsets])
+    lengths, unknown = (
+        np.diff(offsets),
+        np.diff(np.r_[0, np.cumsum(~known[store["tokens", 0]])][offsets]),
+    )
     return [
         by_group(study, "tokens", lengths, LENGTHS),
         by_group(study, "unknown words", unknown / lengths.clip(1), UNKNOWN_SHARES),
@@ -144,7 +177,9 @@ def listed(
     })  # fmt: skip
 
 
-def mistakes(study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()) -> pd.DataFrame:
+def mistakes(
+    study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()
+) -> pd.DataFrame:
     """The sincere questions most surely flagged, and the insincere ones most surely passed."""
     wrong = np.flatnonzero(study.flagged != study.labels)
     wrong = wrong[np.argsort(-np.abs(study.probabilities - study.labels)[wrong], kind="stable")]
@@ -182,11 +217,17 @@ def ablation_page(
     changes: Mapping[str, Estimate],
     questions: Questions,
 ) -> str:
-    method = "Each line is set against the first, on the same folds and seeds. The cost is in CPU time. "
-    sections: dict[str, list[str | pd.DataFrame | Figure]] = {"": [method + OFFENSIVE, plot_changes(changes), table]}
+    method = (
+        "Each line is set against the first, on the same folds and seeds. The cost is in CPU time. "
+    )
+    sections: dict[str, list[str | pd.DataFrame | Figure]] = {
+        "": [method + OFFENSIVE, plot_changes(changes), table]
+    }
     for name, other in others.items():
         moved = np.flatnonzero(other.flagged != study.flagged)
-        moved = moved[np.argsort(-np.abs(other.probabilities - study.probabilities)[moved], kind="stable")]
+        moved = moved[
+            np.argsort(-np.abs(other.probabilities - study.probabilities)[moved], kind="stable")
+        ]
         for verb, is_right in (("fixed", True), ("broke", False)):
             rows = moved[(other.flagged[moved] == study.labels[moved]) == is_right]
             shown = listed(

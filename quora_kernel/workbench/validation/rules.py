@@ -48,11 +48,21 @@ def rule_for(run: RunSettings, wanted: str | None = None) -> str:
     """
     if wanted is None:
         is_number = str(run.threshold).startswith(("0", ".")) or isinstance(run.threshold, float)
-        return "expected-f1" if run.threshold == "expected-f1" else "least-loss" if is_number else "least-loss-rank"
+        return (
+            "expected-f1"
+            if run.threshold == "expected-f1"
+            else "least-loss"
+            if is_number
+            else "least-loss-rank"
+        )
     if wanted not in RULES:
-        raise KernelError(f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}")
+        raise KernelError(
+            f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}"
+        )
     if run.averaging == "rank" and wanted in ("pooled", "least-loss"):
-        raise KernelError(f'the rule {wanted} gives a probability, but averaging is "rank"; use least-loss-rank')
+        raise KernelError(
+            f'the rule {wanted} gives a probability, but averaging is "rank"; use least-loss-rank'
+        )
     return wanted
 
 
@@ -62,4 +72,7 @@ def thresholds_from_others(folds: Folds, rule: str) -> list[float | str]:
 
 
 def flag(folds: Folds, thresholds: Sequence[float | str]) -> list[np.ndarray]:
-    return [scores > cut_for(threshold, scores) for (_, scores), threshold in zip(folds, thresholds, strict=True)]
+    return [
+        scores > cut_for(threshold, scores)
+        for (_, scores), threshold in zip(folds, thresholds, strict=True)
+    ]

@@ -39,18 +39,29 @@ def quora_recipe(recipe: KernelRecipe) -> Recipe:
 
 
 def fail(what: str) -> None:
-    raise KernelError(f"{what.replace(' left out: ', ': ', 1)}\nThe fits that are done are saved; run again to resume.")
+    raise KernelError(
+        f"{what.replace(' left out: ', ': ', 1)}\nThe fits that are done are saved; run again to resume."
+    )
 
 
 class Validation:
     def __init__(
-        self, recipes: Sequence[Recipe], input: str | Path, output: Path, folds: int, workers: Sequence[Worker]
+        self,
+        recipes: Sequence[Recipe],
+        input: str | Path,
+        output: Path,
+        folds: int,
+        workers: Sequence[Worker],
     ) -> None:
         self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
-        self.folder = find_questions(str(input), any(one.mounts_vectors() for one in recipes), test=False)
+        self.folder = find_questions(
+            str(input), any(one.mounts_vectors() for one in recipes), test=False
+        )
         for key in ("text_column", "label_column", "positive"):
             if len({getattr(one.run, key) for one in recipes}) > 1:
-                raise KernelError(f"the configurations are compared on the same rows, so they must agree on {key}")
+                raise KernelError(
+                    f"the configurations are compared on the same rows, so they must agree on {key}"
+                )
         self.clock.log(f"input in {self.folder}")
         self.questions = read_questions(self.folder, recipes[0].run)
         if folds < 2:
@@ -66,11 +77,16 @@ class Validation:
 
     def plan(self, recipe: Recipe) -> Plan:
         """A fit's name is a digest of all that could change its predictions."""
-        run = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"), rehearse=False)
+        run = replace(
+            recipe.run, engine=recipe.run.engine.replace("stacked", "padded"), rehearse=False
+        )
         labels, members = self.questions.labels, members_of(recipe)
         test = np.arange(len(labels), len(self.questions.texts))
         with checking(
-            recipe, self.vectors(recipe), dict.fromkeys(self.workers[: len(members) * self.folds], "cpu"), self.clock
+            recipe,
+            self.vectors(recipe),
+            dict.fromkeys(self.workers[: len(members) * self.folds], "cpu"),
+            self.clock,
         ):
             common = digest(
                 fingerprint(train_epoch, Fit),
@@ -81,7 +97,8 @@ class Validation:
                 run.precision,
             )
             code = {
-                one.name: fingerprint(one.network, one.loss, one.easy_below and add_pilots) for one in recipe.methods
+                one.name: fingerprint(one.network, one.loss, one.easy_below and add_pilots)
+                for one in recipe.methods
             }
         plan: Plan = [{} for _ in range(self.folds)]
         for member, files in zip(members, self.preparation(recipe).prepare(members), strict=True):
@@ -93,7 +110,9 @@ class Validation:
             )
             for fold, fits in enumerate(plan, 1):
                 own = replace(member, fold=fold, seed=member.seed + FOLD_SEEDS * (fold - 1))
-                fits[self.output / "fits" / f"{name}-{fold}.csv"] = Fit(own, run, files, labels, self.fold_of, test)
+                fits[self.output / "fits" / f"{name}-{fold}.csv"] = Fit(
+                    own, run, files, labels, self.fold_of, test
+                )
         return plan
 
     def train(self, plans: Sequence[Plan], scheduler: str | None) -> None:
@@ -102,34 +121,61 @@ class Validation:
         self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
         sampled = {fit.member.method.name for fit in paths if fit.member.method.easy_below}
         if sampled:  # with the saved fits too, so that a resumed run has the same pilot
-            add_pilots([fit for fit in fits.values() if fit.member.method.name in sampled], self.workers, self.clock)
+            add_pilots(
+                [fit for fit in fits.values() if fit.member.method.name in sampled],
+                self.workers,
+                self.clock,
+            )
         for device in dict.fromkeys(fit.run.device for fit in paths):
             to_do = [fit for fit in paths if fit.run.device == device]
             local = (
                 {}
                 if scheduler
-                else places_for(self.workers, usable_devices(to_do[0].run, self.clock), to_do[0].run, len(to_do))
+                else places_for(
+                    self.workers, usable_devices(to_do[0].run, self.clock), to_do[0].run, len(to_do)
+                )
             )
             scratch = self.workers[0].scratch
-            with cluster_places(scheduler, scratch, to_do) if scheduler else nullcontext(local) as places:
+            with (
+                cluster_places(scheduler, scratch, to_do)
+                if scheduler
+                else nullcontext(local) as places
+            ):
                 # One thread each, so that a fit is the same whatever else there is to do.
-                for changed in Dispatcher(to_do, places, len(places), self.clock, fail, early=False).train():
+                for changed in Dispatcher(
+                    to_do, places, len(places), self.clock, fail, early=False
+                ).train():
                     for fit in (fit for fit in changed if fit.state == "finished"):
                         save_fit(paths[fit], fit)
-                        fit.checkpoint, fit.epochs = b"", [replace(one, checkpoint=b"") for one in fit.epochs]
+                        fit.checkpoint, fit.epochs = (
+                            b"",
+                            [replace(one, checkpoint=b"") for one in fit.epochs],
+                        )
 
     def study(self, recipe: Recipe, plan: Plan, rule: str, tune_weights: bool = False) -> Study:
         return load_study(
-            recipe, rule, self.questions.labels, self.fold_of - 1, [list(fold) for fold in plan], tune_weights
+            recipe,
+            rule,
+            self.questions.labels,
+            self.fold_of - 1,
+            [list(fold) for fold in plan],
+            tune_weights,
         )
 
 
 @contextmanager
 def validating(
-    recipes: Sequence[Recipe], input: str | Path, output: str | Path, folds: int, scheduler: str | None
+    recipes: Sequence[Recipe],
+    input: str | Path,
+    output: str | Path,
+    folds: int,
+    scheduler: str | None,
 ) -> Iterator[tuple[Validation, list[Plan]]]:
     """Yields when every fit is saved, and keeps other runs out of `output` until it ends."""
-    with claimed(output := Path(output).expanduser()), start_workers(allowed_cores(recipes[0].run.cores)) as workers:
+    with (
+        claimed(output := Path(output).expanduser()),
+        start_workers(allowed_cores(recipes[0].run.cores)) as workers,
+    ):
         validation = Validation(recipes, input, output, folds, workers)
         plans = [validation.plan(recipe) for recipe in recipes]
         validation.train(plans, scheduler)
@@ -151,6 +197,8 @@ def cross_validate(
     with validating([recipe], input, output, folds, scheduler) as (validation, (plan,)):
         study = validation.study(recipe, plan, rule, tune_weights)
         page = study_page(study, validation.preparation(recipe))
-        save_study(study, [list(fold) for fold in plan], validation.questions, page, validation.output)
+        save_study(
+            study, [list(fold) for fold in plan], validation.questions, page, validation.output
+        )
     validation.clock.log("done")
     return study

@@ -27,7 +27,9 @@ class Study:
     fold_of: np.ndarray
     predictions: list[Mapping[Member, np.ndarray]]  # for each fold, each model's (epochs, rows)
     train_seconds: float  # of CPU time, summed over the fits
-    tests: Sequence[Mapping[Member, np.ndarray]] = ()  # for each fold, each model's for the test rows
+    tests: Sequence[
+        Mapping[Member, np.ndarray]
+    ] = ()  # for each fold, each model's for the test rows
     tune_weights: bool = False
 
     def weights_without(self, fold: int | None) -> dict[str, float]:
@@ -37,14 +39,19 @@ class Study:
             return weights
         rows = self.fold_of != fold
         parts = np.column_stack([self.part_probabilities[name][rows] for name in weights])
-        found = minimize(lambda logits: log_loss(self.labels[rows], parts @ softmax(logits)), np.zeros(len(weights)))
+        found = minimize(
+            lambda logits: log_loss(self.labels[rows], parts @ softmax(logits)),
+            np.zeros(len(weights)),
+        )
         return dict(zip(weights, softmax(found.x).round(3).clip(1e-3).tolist(), strict=True))
 
     @cached_property
     def fold_weights(self) -> list[dict[str, float]]:
         return [self.weights_without(fold) for fold in range(len(self.predictions))]
 
-    def ensemble(self, predictions: Mapping[Member, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+    def ensemble(
+        self, predictions: Mapping[Member, np.ndarray], weights: Mapping[str, float]
+    ) -> np.ndarray:
         weighted = {
             replace(one, method=replace(one.method, weight=weights[one.method.name])): own
             for one, own in predictions.items()
@@ -57,7 +64,10 @@ class Study:
             (
                 self.labels[self.fold_of == fold],
                 self.ensemble(
-                    {member: epochs[:epoch][-1] for member, epochs in list(predictions.items())[:models]},
+                    {
+                        member: epochs[:epoch][-1]
+                        for member, epochs in list(predictions.items())[:models]
+                    },
                     self.fold_weights[fold],
                 ),
             )
@@ -69,7 +79,11 @@ class Study:
         return {
             name: self.in_row_order(
                 [
-                    np.mean([epochs[-1] for one, epochs in fold.items() if one.method.name == name], 0, float)
+                    np.mean(
+                        [epochs[-1] for one, epochs in fold.items() if one.method.name == name],
+                        0,
+                        float,
+                    )
                     for fold in self.predictions
                 ]
             )
@@ -112,9 +126,12 @@ class Study:
             scores = []
             for left_out in predictions:
                 rest = self.ensemble(
-                    {one: epochs[-1] for one, epochs in predictions.items() if one != left_out}, self.fold_weights[fold]
+                    {one: epochs[-1] for one, epochs in predictions.items() if one != left_out},
+                    self.fold_weights[fold],
                 )
-                scores.append(f1(self.labels[self.fold_of == fold], rest > cut_for(threshold, rest)))
+                scores.append(
+                    f1(self.labels[self.fold_of == fold], rest > cut_for(threshold, rest))
+                )
             variances.append((models - 1) * np.var(scores))
         return float(np.mean(variances) / len(variances)), len(variances) * (models - 1)
 
@@ -140,7 +157,9 @@ class Study:
         thresholds = thresholds_from_others(folds, self.rule)
         rows = [
             (f1(labels, flagged), str(threshold), *best_cut(labels, scores)[::-1])
-            for (labels, scores), threshold, flagged in zip(folds, thresholds, flag(folds, thresholds), strict=True)
+            for (labels, scores), threshold, flagged in zip(
+                folds, thresholds, flag(folds, thresholds), strict=True
+            )
         ]
         index = pd.RangeIndex(1, len(folds) + 1, name="fold")
         return pd.DataFrame(rows, index, ["F1", "threshold", "best F1", "best probability"])
@@ -148,29 +167,47 @@ class Study:
     @cached_property
     def by_size(self) -> pd.DataFrame:
         sizes = range(1, len(self.predictions[0]) + 1)
-        return self.table("models", {size: self.decisions(self.folds(models=size)) for size in sizes})
+        return self.table(
+            "models", {size: self.decisions(self.folds(models=size)) for size in sizes}
+        )
 
     @cached_property
     def by_epoch(self) -> pd.DataFrame:
         epochs = range(1, max(member.method.epochs for member in self.predictions[0]) + 1)
-        return self.table("epoch", {epoch: self.decisions(self.folds(epoch=epoch)) for epoch in epochs})
+        return self.table(
+            "epoch", {epoch: self.decisions(self.folds(epoch=epoch)) for epoch in epochs}
+        )
 
     @cached_property
     def by_rule(self) -> pd.DataFrame:
         folds, given = self.folds(), self.recipe.run.threshold
-        as_set = self.flagged if given == "tuned" else self.in_row_order(flag(folds, [given] * len(folds)))
+        as_set = (
+            self.flagged
+            if given == "tuned"
+            else self.in_row_order(flag(folds, [given] * len(folds)))
+        )
         decisions: dict[object, np.ndarray] = {"as set": as_set}
-        table = self.table("rule", decisions | {rule: self.decisions(folds, rule) for rule in RULES})
-        return table.assign(threshold=[str(given), *(str(choose(folds)) for choose in RULES.values())])
+        table = self.table(
+            "rule", decisions | {rule: self.decisions(folds, rule) for rule in RULES}
+        )
+        return table.assign(
+            threshold=[str(given), *(str(choose(folds)) for choose in RULES.values())]
+        )
 
     @cached_property
     def by_part(self) -> pd.DataFrame:
         weights = self.weights_without(None)
         rows = [
-            (weights[name], average_precision_score(self.labels, own), best_cut(self.labels, own)[1])
+            (
+                weights[name],
+                average_precision_score(self.labels, own),
+                best_cut(self.labels, own)[1],
+            )
             for name, own in self.part_probabilities.items()
         ]
-        return pd.DataFrame(rows, pd.Index(weights, name="part"), ["weight", "average precision", "best F1"])
+        return pd.DataFrame(
+            rows, pd.Index(weights, name="part"), ["weight", "average precision", "best F1"]
+        )
 
     def headline(self) -> str:
         return (
@@ -186,5 +223,8 @@ class Study:
             self.by_rule,
             *[self.by_part] * (len(self.recipe.methods) > 1),
         )
-        texts = [table.reset_index().to_string(index=False, float_format="{:.4f}".format) for table in tables]
+        texts = [
+            table.reset_index().to_string(index=False, float_format="{:.4f}".format)
+            for table in tables
+        ]
         return "\n\n".join([*texts, self.headline()])

@@ -20,10 +20,12 @@ class Estimate:
     low: float
     high: float
 
-    def widened(self, *noises: tuple[float, int]) -> "Estimate":
+    def widened(self, *noises: tuple[float, int]) -> Estimate:
         """With other, independent noise. Each is a variance, and the degrees of freedom that it was estimated with."""
         variance = sum(own for own, _ in noises)
-        freedom = variance**2 / sum(own**2 / degrees for own, degrees in noises) if variance else 1  # Welch's
+        freedom = (
+            variance**2 / sum(own**2 / degrees for own, degrees in noises) if variance else 1
+        )  # Welch's
         extra = stats.t.ppf(0.975, freedom) * math.sqrt(variance)
         below, above = (math.hypot(end - self.value, extra) for end in (self.low, self.high))
         return Estimate(self.value, self.value - below, self.value + above)

@@ -6,7 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quora_kernel.extras.cell_order.cleaning import Cleaner, both_ends
-from quora_kernel.extras.cell_order.outline import cell_features, cell_targets, heading_numbers, listed_cells
+from quora_kernel.extras.cell_order.outline import (
+    cell_features,
+    cell_targets,
+    heading_numbers,
+    listed_cells,
+)
 from quora_kernel.runtime.errors import KernelError
 
 CLEANER = Cleaner()
@@ -34,7 +39,11 @@ def test_markdown_becomes_what_a_reader_sees(source, words):
 
 
 @given(
-    st.lists(st.sampled_from(["<", ">", "<![", "]", "<h1", "<a href", "=", "#", " 1.", "\n", "&#", "\0", "x", "<!"]))
+    st.lists(
+        st.sampled_from(
+            ["<", ">", "<![", "]", "<h1", "<a href", "=", "#", " 1.", "\n", "&#", "\0", "x", "<!"]
+        )
+    )
 )
 def test_any_markup_gives_features(pieces):
     assert cell_features(0, prose("".join(pieces)))[0, 1] == 1
@@ -58,12 +67,15 @@ def test_both_ends():
 
 
 def test_headings_in_each_syntax_but_not_in_code():
-    (cell,) = prose("One\n===\n## *Two*\n<h3><a id='x'></a>Three</h3>\n\n```\n# a comment\n```\n#hashtag")
+    (cell,) = prose(
+        "One\n===\n## *Two*\n<h3><a id='x'></a>Three</h3>\n\n```\n# a comment\n```\n#hashtag"
+    )
     assert cell.headings == [(1, "One"), (2, "Two"), (3, "Three")]
 
 
 @pytest.mark.parametrize(
-    "source", ["<hr>\n## Fit", '<div id="x"></div> \r\n## Fit', '<div>\n\n    <h2 style="">Fit</h2>']
+    "source",
+    ["<hr>\n## Fit", '<div id="x"></div> \r\n## Fit', '<div>\n\n    <h2 style="">Fit</h2>'],
 )
 def test_headings_among_html(source):
     (cell,) = prose(source)
@@ -102,7 +114,9 @@ def test_heading_numbers():
     ids=["list", "headings", "html", "links"],
 )
 def test_a_table_of_contents_orders_the_cells_that_it_names(contents):
-    cells = prose("## Fit", "# Notes", contents, "<a name='top'></a>\n\n## 1. Load", "## 2. Clean", "# Notes")
+    cells = prose(
+        "## Fit", "# Notes", contents, "<a name='top'></a>\n\n## 1. Load", "## 2. Clean", "# Notes"
+    )
     assert listed_cells(cells) == [3, 4, 0]
 
 

@@ -24,7 +24,10 @@ GOOD = '{"cell_type": {"z": "code", "b": "code", "a": "markdown"}, "source": {"a
 def test_code_is_in_the_order_of_cell_type(tmp_path, encoding):
     (tmp_path / "007.json").write_text(GOOD, encoding)
     notebook = read_notebook(tmp_path / "007.json")
-    assert (notebook, notebook.cell_ids()) == (Notebook("007", {"z": "1", "b": "2"}, {"a": "é"}), ["z", "b", "a"])
+    assert (notebook, notebook.cell_ids()) == (
+        Notebook("007", {"z": "1", "b": "2"}, {"a": "é"}),
+        ["z", "b", "a"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,11 +78,15 @@ def test_outside_notebooks_join_training_once_and_test_notebooks_never(competiti
     convert_notebooks(tmp_path / "mine", tmp_path / "new", test_share=0)
     shutil.copytree(competition / "test", tmp_path / "leak/train")
     shutil.copy(competition / "test_orders.csv", tmp_path / "leak/train_orders.csv")
-    train, test = find_notebooks(str(competition), [str(tmp_path / "new"), str(tmp_path / "leak"), str(competition)])
+    train, test = find_notebooks(
+        str(competition), [str(tmp_path / "new"), str(tmp_path / "leak"), str(competition)]
+    )
     assert (len(train), len(test)) == (121, 20)
 
 
-def test_an_outside_folder_among_kaggles_mounts_is_not_taken_for_the_competition(competition, tmp_path):
+def test_an_outside_folder_among_kaggles_mounts_is_not_taken_for_the_competition(
+    competition, tmp_path
+):
     for name in ("AI4Code", "mine"):
         shutil.copytree(competition, tmp_path / name)
     assert find_notebooks(str(tmp_path), [str(tmp_path / "mine")])[1][0].parts[-3] == "AI4Code"
@@ -94,7 +101,9 @@ def test_tau_pools_the_pairs_of_all_notebooks():
 
 @given(st.permutations(range(30)), st.permutations(range(30)))
 def test_tau_of_one_notebook_is_scipys(order, truth):
-    expected = kendalltau(*([cells.index(cell) for cell in range(30)] for cells in (order, truth))).statistic
+    expected = kendalltau(
+        *([cells.index(cell) for cell in range(30)] for cells in (order, truth))
+    ).statistic
     assert kendall_tau([order], [truth]) == pytest.approx(expected)
 
 
@@ -115,7 +124,9 @@ def test_score_checks_the_submission(tmp_path, capsys):
 def write_jupyter(path, *cells):
     path.parent.mkdir(parents=True, exist_ok=True)
     content = [{"cell_type": kind, "source": source} for kind, source in cells]
-    path.write_text(json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": content}))
+    path.write_text(
+        json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": content})
+    )
 
 
 def converted_cells(folder):
@@ -123,12 +134,21 @@ def converted_cells(folder):
     (folder / "test").mkdir()
     (folder / "test/t.json").write_text(GOOD, "utf-8")
     notebooks = [read() for read in find_notebooks(str(folder), ())[0]]
-    return sorted([(cell in one.code, (one.code | one.markdown)[cell]) for cell in one.order] for one in notebooks)
+    return sorted(
+        [(cell in one.code, (one.code | one.markdown)[cell]) for cell in one.order]
+        for one in notebooks
+    )
 
 
 def test_conversion_keeps_each_order_through_old_formats_packing_and_copies(tmp_path):
     source = tmp_path / "source"
-    cells = [("markdown", ["# é\n", "=1"]), ("code", "b"), ("code", " \n"), ("raw", "r"), ("code", "a")]
+    cells = [
+        ("markdown", ["# é\n", "=1"]),
+        ("code", "b"),
+        ("code", " \n"),
+        ("raw", "r"),
+        ("code", "a"),
+    ]
     write_jupyter(source / "one/deep/a.ipynb", *cells)
     write_jupyter(tmp_path / "elsewhere/linked.ipynb", ("code", "linked"))
     (source / "linked").symlink_to(tmp_path / "elsewhere")
@@ -152,8 +172,16 @@ def test_conversion_keeps_each_order_through_old_formats_packing_and_copies(tmp_
 
 
 def test_a_kind_of_cell_from_a_later_minor_version_is_left_out(tmp_path):
-    cells = [{"id": "a", "cell_type": "markdown", "source": "kept"}, {"id": "b", "cell_type": "drawing"}]
-    content = {"nbformat": 4, "nbformat_minor": 99, "metadata": {}, "cells": [one | {"metadata": {}} for one in cells]}
+    cells = [
+        {"id": "a", "cell_type": "markdown", "source": "kept"},
+        {"id": "b", "cell_type": "drawing"},
+    ]
+    content = {
+        "nbformat": 4,
+        "nbformat_minor": 99,
+        "metadata": {},
+        "cells": [one | {"metadata": {}} for one in cells],
+    }
     nbformat.validate(nbformat.from_dict(content))
     (tmp_path / "source").mkdir()
     (tmp_path / "source/later.ipynb").write_text(json.dumps(content))
@@ -167,21 +195,32 @@ def test_projects_are_held_out_whole_and_nothing_tells_the_order(tmp_path):
             cells = [("markdown", f"{place:02} {project} {number}") for place in range(20)]
             write_jupyter(tmp_path / f"source/p{project}/{number}.ipynb", *cells)
     main(["convert-notebooks", str(tmp_path / "source"), str(tmp_path / "output")])
-    paths = dict(zip(*(column(tmp_path / "output/sources.csv", name) for name in ("id", "path")), strict=True))
+    paths = dict(
+        zip(
+            *(column(tmp_path / "output/sources.csv", name) for name in ("id", "path")), strict=True
+        )
+    )
     held_out = column(tmp_path / "output/test_orders.csv", "id")
     assert (len(held_out), len({paths[name].split("/")[1] for name in held_out})) == (6, 2)
-    given = [list(read_notebook(path).markdown.values()) for path in (tmp_path / "output").glob("t*/*.json")]
+    given = [
+        list(read_notebook(path).markdown.values())
+        for path in (tmp_path / "output").glob("t*/*.json")
+    ]
     assert abs(kendall_tau(given, list(map(sorted, given)))) < 0.1
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"nbformat": 4}', '{"nbformat": 4, "cells": [{"source": 3}]}', "{}"])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"nbformat": 4}', '{"nbformat": 4, "cells": [{"source": 3}]}', "{}"]
+)
 def test_a_malformed_ipynb_is_named_and_nothing_is_written(tmp_path, text):
     write_jupyter(tmp_path / "source/good.ipynb", ("code", "1"))
     (tmp_path / "source/bad.ipynb").write_text(text)
     with pytest.raises(KernelError, match=r"\A.*bad\.ipynb: not a valid Jupyter notebook: .+\Z"):
         convert_notebooks(tmp_path / "source", tmp_path / "output", test_share=0)
     assert not (tmp_path / "output").exists()
-    result = convert_notebooks(tmp_path / "source", tmp_path / "output", test_share=0, skip_malformed=True)
+    result = convert_notebooks(
+        tmp_path / "source", tmp_path / "output", test_share=0, skip_malformed=True
+    )
     assert (len(result.train), "bad.ipynb" in str(result)) == (1, True)
 
 

@@ -33,11 +33,19 @@ from tests.support import column, record_in
 
 
 def random_cells(size):
-    return Cells(torch.randn(size, 16) / 4, torch.rand(size, 8), torch.rand(size, size), torch.rand(size, 5))
+    return Cells(
+        torch.randn(size, 16) / 4, torch.rand(size, 8), torch.rand(size, size), torch.rand(size, 5)
+    )
 
 
 def test_batched_vectors_equal_the_encoder_on_one_cell(encoder):
-    texts = ["title", "", "topica " * 9, "title", "title title end end " + "topicb " * 500 + "end title"]
+    texts = [
+        "title",
+        "",
+        "topica " * 9,
+        "title",
+        "title title end end " + "topicb " * 500 + "end title",
+    ]
     with encoder.loaded():
         vectors = encoder.sentence_vectors(texts, 12)
     whole = MPNetModel.from_pretrained(encoder.place)
@@ -48,7 +56,12 @@ def test_batched_vectors_equal_the_encoder_on_one_cell(encoder):
 
 
 def test_packs():
-    assert [(pack.start, pack.stop) for pack in packs([9, 2, 3, 0, 1, 9], 5)] == [(0, 1), (1, 4), (4, 5), (5, 6)]
+    assert [(pack.start, pack.stop) for pack in packs([9, 2, 3, 0, 1, 9], 5)] == [
+        (0, 1),
+        (1, 4),
+        (4, 5),
+        (5, 6),
+    ]
     assert list(packs([], 5)) == []
 
 
@@ -58,7 +71,9 @@ def test_the_loss_counts_places_and_only_the_ranks_that_apply():
     targets[:, 0] = torch.tensor([1 / 4, 3 / 4, 1 / 8, 3 / 8, 5 / 8, 7 / 8])
     targets[2:4, 3] = torch.tensor([1 / 4, 3 / 4])
     # From 0.5, the cells are 0.5, 0.5 and 1.5, 0.5, 0.5, 1.5 places off; the two listed ones are 0.5 off each.
-    assert rank_loss(torch.full((6, 5), 0.5), targets, owners).item() == pytest.approx(5 + AUXILIARY_WEIGHT)
+    assert rank_loss(torch.full((6, 5), 0.5), targets, owners).item() == pytest.approx(
+        5 + AUXILIARY_WEIGHT
+    )
 
 
 def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(recipe, device):
@@ -69,10 +84,14 @@ def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(
     one, other = random_cells(5), random_cells(9)
 
     def some_of(rows):
-        return Cells(one.vectors[rows], one.features[rows], one.likeness[rows][:, rows], one.targets[rows])
+        return Cells(
+            one.vectors[rows], one.features[rows], one.likeness[rows][:, rows], one.targets[rows]
+        )
 
     (alone,) = predict_ranks(ranker, [one])
-    _, flipped, shorter = predict_ranks(ranker, [other, some_of([4, 3, 2, 1, 0]), some_of([0, 1, 2])])
+    _, flipped, shorter = predict_ranks(
+        ranker, [other, some_of([4, 3, 2, 1, 0]), some_of([0, 1, 2])]
+    )
     assert flipped[::-1] == pytest.approx(alone, abs=1e-4)
     assert shorter != pytest.approx(alone[:3], abs=1e-3)
 
@@ -87,16 +106,22 @@ def test_likeness_changes_the_ranks_and_without_it_none_is_used(recipe):
 def encode_all(recipe, notebooks, on_batch=lambda size: None):
     cells = CellEncoder(recipe, "cpu", torch.float32)
     with cells.encoder.loaded():
-        cells.encoder.model.register_forward_hook(lambda model, inputs, output: on_batch(len(output[0])))
+        cells.encoder.model.register_forward_hook(
+            lambda model, inputs, output: on_batch(len(output[0]))
+        )
         return [one for some in cells.encode(notebooks, Clock(), Clock().deadline) for one in some]
 
 
-ORDERED = [Notebook("", {"a": "topica"}, {"b": f"# end {number}"}, ("b", "a")) for number in range(100)]
+ORDERED = [
+    Notebook("", {"a": "topica"}, {"b": f"# end {number}"}, ("b", "a")) for number in range(100)
+]
 
 
 @pytest.mark.parametrize("likeness", [True, False])
 def test_likeness_and_targets_are_made_only_where_they_are_used(recipe, likeness):
-    known, unknown = encode_all(recipe.changed({"likeness": likeness}), [ORDERED[0], replace(ORDERED[0], order=())])
+    known, unknown = encode_all(
+        recipe.changed({"likeness": likeness}), [ORDERED[0], replace(ORDERED[0], order=())]
+    )
     assert (known.targets[:, 0].tolist(), unknown.targets) == ([0.75, 0.25], None)
     assert (known.likeness is not None) == likeness
 
@@ -111,14 +136,18 @@ def test_the_cache_spares_the_encoder_the_notebooks_that_it_has_seen(recipe, tmp
 def test_workers_get_jobs_ahead_of_the_reader_and_their_death_costs_nothing():
     submitted, dead = [], Future()
     dead.set_exception(BrokenExecutor())
-    ahead = prepared_ahead(ORDERED, 64, True, [SimpleNamespace(submit=lambda job: submitted.append(job) or dead)])
+    ahead = prepared_ahead(
+        ORDERED, 64, True, [SimpleNamespace(submit=lambda job: submitted.append(job) or dead)]
+    )
     assert (next(ahead).texts, len(submitted)) == (["topica", "end 0"], 4)
     assert [one.texts[1] for one in ahead] == [f"end {number}" for number in range(1, 100)]
 
 
 def test_a_worker_prepares_what_this_process_would(monkeypatch):
     expected = list(prepared_ahead(ORDERED, 64, True, []))
-    monkeypatch.setattr("quora_kernel.extras.cell_order.preparation.Cleaner", None)  # only a worker still can
+    monkeypatch.setattr(
+        "quora_kernel.extras.cell_order.preparation.Cleaner", None
+    )  # only a worker still can
     with start_workers(1) as workers:
         np.testing.assert_equal(list(prepared_ahead(ORDERED, 64, True, workers)), expected)
 
@@ -126,15 +155,31 @@ def test_a_worker_prepares_what_this_process_would(monkeypatch):
 def test_without_likeness_a_layer_is_torchs_own(recipe):
     ours = CellBlock(recipe, torch.float32)
     theirs = torch.nn.TransformerEncoderLayer(32, 2, 64, dropout=0, norm_first=True)
-    theirs.self_attn.in_proj_weight, theirs.self_attn.in_proj_bias = ours.project.weight, ours.project.bias
-    theirs.self_attn.out_proj, theirs.linear1, theirs.linear2 = ours.join, ours.feed_forward[0], ours.feed_forward[2]
+    theirs.self_attn.in_proj_weight, theirs.self_attn.in_proj_bias = (
+        ours.project.weight,
+        ours.project.bias,
+    )
+    theirs.self_attn.out_proj, theirs.linear1, theirs.linear2 = (
+        ours.join,
+        ours.feed_forward[0],
+        ours.feed_forward[2],
+    )
     states, none = torch.randn(7, 32), torch.zeros(7, 7)
     torch.testing.assert_close(ours(states, none, none), theirs(states))
 
 
 def test_likeness_finds_a_word_within_a_name_and_ignores_what_all_cells_share():
-    assert word_stems("read_CSVFile(plotting2, Größe)") == ["read", "csv", "file", "plott", "2", "größe"]
-    assert shared_words(["loadData()", "fit()", "Load the data"])[2].tolist()[1:] == pytest.approx([0, 1])
+    assert word_stems("read_CSVFile(plotting2, Größe)") == [
+        "read",
+        "csv",
+        "file",
+        "plott",
+        "2",
+        "größe",
+    ]
+    assert shared_words(["loadData()", "fit()", "Load the data"])[2].tolist()[1:] == pytest.approx(
+        [0, 1]
+    )
     assert shared_words(["loadData()", "fit()", "Load the data"])[2, 0] > 0.7
     assert shared_words(["", "?"]).tolist() == [[0, 0], [0, 0]]
     vectors = torch.tensor([[1.0, 1, 0], [1, -1, 0], [0, -1, 1], [0, 1, 1]])
@@ -148,7 +193,9 @@ def test_code_keeps_its_order_whatever_is_predicted():
     assert order_by_rank(notebook, np.array([0.9, 0.2, 0.2, 0.5, 0.1])) == list("bxyaz")
 
 
-def test_it_learns_from_a_dry_runs_sample_and_training_is_scaled_by_its_steps(recipe, competition, tmp_path):
+def test_it_learns_from_a_dry_runs_sample_and_training_is_scaled_by_its_steps(
+    recipe, competition, tmp_path
+):
     _, scores, record = run_on_sample(recipe, competition, tmp_path)
     assert scores["kendall_tau"] > 0.9
     projected = COMPETITION.project(record, 4000, 20, 60).projected
@@ -171,15 +218,27 @@ def test_odd_notebooks_get_a_valid_order_from_kaggles_folders_and_packages(
         Notebook("blank", {"a": "", "b": " "}, {"c": "", "d": "<br>\ud83d"}),
         Notebook("single", {}, {"a": "end"}),
         Notebook("nothing", {}, {}),
-        Notebook("thousand", code, {f"m{number}": f"# {number % 90}. end" for number in range(400)}),
+        Notebook(
+            "thousand", code, {f"m{number}": f"# {number % 90}. end" for number in range(400)}
+        ),
     ]
     write_notebooks(tmp_path, "test", odd, tmp_path / "unused.csv")
     (tmp_path / "blocker").mkdir()
     (tmp_path / "blocker/ftfy.py").write_text("raise ImportError('not on Kaggle')")
-    files = {"competition": [*competition.glob("train*"), tmp_path / "test"], "model": competition.glob("tiny/*")}
-    working = run_as_on_kaggle(recipe.changed({"min_steps": 0}), layout, files, tmp_path, monkeypatch)
+    files = {
+        "competition": [*competition.glob("train*"), tmp_path / "test"],
+        "model": competition.glob("tiny/*"),
+    }
+    working = run_as_on_kaggle(
+        recipe.changed({"min_steps": 0}), layout, files, tmp_path, monkeypatch
+    )
     assert record_in(working)["settings"]["budget_seconds"] == 9 * 3600
-    orders = dict(zip(*(column(working / "submission.csv", name) for name in ("id", "cell_order")), strict=True))
+    orders = dict(
+        zip(
+            *(column(working / "submission.csv", name) for name in ("id", "cell_order")),
+            strict=True,
+        )
+    )
     assert len(orders) == len(odd)
     for notebook in odd:
         check_order(order := orders[notebook.id].split(), notebook.cell_ids(), notebook.id)
@@ -199,11 +258,16 @@ def test_a_short_budget_gives_up_notebooks_and_steps_and_still_learns(
 ):
     monkeypatch.setattr(pipeline, "ENCODING_SHARE", 0)
     monkeypatch.setattr("quora_kernel.extras.cell_order.encoding.FIRST_CELLS", 700)
-    pipeline.run_cell_order(recipe.changed({"min_steps": 10**9, "budget_seconds": 3, "device": device}))
+    pipeline.run_cell_order(
+        recipe.changed({"min_steps": 10**9, "budget_seconds": 3, "device": device})
+    )
     record = record_in(tmp_path / "output")
     assert "of 120 notebooks trained on" in record["gave_up"][0]
     assert "of 1,000,000,000 steps taken" in record["gave_up"][1]
-    assert score(tmp_path / "output/submission.csv", competition / "test_orders.csv")["kendall_tau"] > 0.5
+    assert (
+        score(tmp_path / "output/submission.csv", competition / "test_orders.csv")["kendall_tau"]
+        > 0.5
+    )
 
 
 def test_a_slow_first_step_and_a_large_test_set_do_not_end_training(recipe):
@@ -243,7 +307,10 @@ def test_encoding_fills_its_time_and_no_more(slow_encoder):
 
 
 def test_a_run_ends_early_only_if_it_cannot_encode_its_test_notebooks(slow_encoder):
-    assert len(pipeline.encode_test(notebooks_of(0, 1300, *[12] * 177), slow_encoder, Clock(400))) == 179
+    assert (
+        len(pipeline.encode_test(notebooks_of(0, 1300, *[12] * 177), slow_encoder, Clock(400)))
+        == 179
+    )
     clock = Clock(7200)
     with pytest.raises(KernelError, match="encoding the test notebooks alone takes about 10,000 s"):
         pipeline.encode_test(notebooks_of(*[40] * 5000), slow_encoder, clock)

@@ -13,7 +13,10 @@ from quora_kernel.extras.cell_order.preparation import prepare_notebooks, shared
 from quora_kernel.extras.cell_order.translation import Translator
 from quora_kernel.runtime.errors import KernelError
 
-PAIRS = {"Wir laden zuerst die Daten.": "We load the data.", "Danach zeichnen wir ein schönes Bild.": "Then we plot."}
+PAIRS = {
+    "Wir laden zuerst die Daten.": "We load the data.",
+    "Danach zeichnen wir ein schönes Bild.": "Then we plot.",
+}
 GERMAN, ENGLISH = list(PAIRS), list(PAIRS.values())
 
 
@@ -23,11 +26,17 @@ def marian(tmp_path_factory):
     folder = tmp_path_factory.mktemp("marian")
     with (folder / "pieces.spm").open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(GERMAN + ENGLISH), model_writer=file, model_type="word", vocab_size=20, minloglevel=2
+            sentence_iterator=iter(GERMAN + ENGLISH),
+            model_writer=file,
+            model_type="word",
+            vocab_size=20,
+            minloglevel=2,
         )
     pieces = sentencepiece.SentencePieceProcessor(str(folder / "pieces.spm"))
     words = ["</s>", "<unk>", *map(pieces.id_to_piece, range(3, len(pieces))), "<pad>"]
-    (folder / "vocab.json").write_text(json.dumps({word: number for number, word in enumerate(words)}))
+    (folder / "vocab.json").write_text(
+        json.dumps({word: number for number, word in enumerate(words)})
+    )
     files = [str(folder / name) for name in ("pieces.spm", "pieces.spm", "vocab.json")]
     tokenizer, pad = MarianTokenizer(*files, source_lang="de", target_lang="en"), len(words) - 1
     tokenizer.save_pretrained(folder / "de-en")
@@ -38,7 +47,9 @@ def marian(tmp_path_factory):
         for size, value in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 32))
     }
     tokens = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": 0}
-    model = MarianMTModel(MarianConfig(vocab_size=len(words), d_model=32, dropout=0, init_std=0.2, **sizes, **tokens))
+    model = MarianMTModel(
+        MarianConfig(vocab_size=len(words), d_model=32, dropout=0, init_std=0.2, **sizes, **tokens)
+    )
     batch = tokenizer(GERMAN, text_target=ENGLISH, padding=True, return_tensors="pt")
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(60):
@@ -52,13 +63,19 @@ def marian(tmp_path_factory):
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 
 
-def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(marian, recipe, device):
+def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(
+    marian, recipe, device
+):
     cells = CellEncoder(recipe.changed({"translator": marian}), device, torch.float32)
 
     def prepared(notebook):
-        return cells.in_english(notebook, *prepare_notebooks([notebook], recipe.words, likeness=True))
+        return cells.in_english(
+            notebook, *prepare_notebooks([notebook], recipe.words, likeness=True)
+        )
 
-    german = Notebook("", {"c": GERMAN[0]}, {"a": f"# {GERMAN[1]}\n{GERMAN[0]} 42", "b": "", "d": GERMAN[1]})
+    german = Notebook(
+        "", {"c": GERMAN[0]}, {"a": f"# {GERMAN[1]}\n{GERMAN[0]} 42", "b": "", "d": GERMAN[1]}
+    )
     texts, features, likeness, _ = prepared(german)
     assert texts == [GERMAN[0], f"{ENGLISH[1]} {ENGLISH[0]} 42", "", ENGLISH[1]]
     assert features[1, 5] == 1
@@ -75,7 +92,9 @@ def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(mar
 def test_a_translator_needs_marian_and_a_language_library(marian, competition, monkeypatch):
     with pytest.raises(KernelError, match="is a mpnet model, and must be MarianMT"):
         Translator(str(competition / "tiny"), "cpu", torch.float32)
-    monkeypatch.setitem(sys.modules, "langid", py3langid)  # stands in for its forerunner, which is Kaggle's
+    monkeypatch.setitem(
+        sys.modules, "langid", py3langid
+    )  # stands in for its forerunner, which is Kaggle's
     monkeypatch.setitem(sys.modules, "py3langid", None)
     translator = Translator(marian, "cpu", torch.float32)
     for language, needed in (("de", True), ("deu", True), ("mul", True), ("zho", False)):

@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import quora_kernel
-from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import is_library
-from quora_kernel.workbench.source_files import (
+from quora_kernel.bundler.source_files import (
     Definition,
     ImportStatement,
     Mention,
@@ -24,6 +22,8 @@ from quora_kernel.workbench.source_files import (
     Statement,
     is_main_guard,
 )
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.store import is_library
 
 PACKAGE = Path(quora_kernel.__file__).parent
 
@@ -75,19 +75,27 @@ class Sources:
                     self.follow_imports(statement)
                     self.order.append(statement)
                 elif statement.node.orelse:  # type: ignore[attr-defined]
-                    raise KernelError(f"{file.place(statement.node)}: a main guard with an `else` can't be inlined")
+                    raise KernelError(
+                        f"{file.place(statement.node)}: a main guard with an `else` can't be inlined"
+                    )
         return self.files[path]
 
     def ours(self, module: str) -> SourceFile:
         path = PACKAGE.parent.joinpath(*module.split("."))
-        return self.load(path / "__init__.py" if path.is_dir() else path.with_suffix(".py"), module, PACKAGE.parent)
+        return self.load(
+            path / "__init__.py" if path.is_dir() else path.with_suffix(".py"),
+            module,
+            PACKAGE.parent,
+        )
 
     def follow_imports(self, statement: Statement) -> None:
         known = set(self.files)
         for node in ast.walk(statement.node):
             for alias in node.names if isinstance(node, ImportStatement) else ():
                 module = self.module_of(statement.file, node, alias)  # type: ignore[arg-type]
-                for one in [module, f"{module}.{alias.name}"][: 1 + isinstance(node, ast.ImportFrom)]:
+                for one in [module, f"{module}.{alias.name}"][
+                    : 1 + isinstance(node, ast.ImportFrom)
+                ]:
                     if not one.startswith(f"{PACKAGE.name}.workbench"):
                         imported = self.local_file(statement.file, one)
                         if imported and imported.path not in known and node is not statement.node:
@@ -98,7 +106,9 @@ class Sources:
             return alias.name
         package = file.name if file.path.name == "__init__.py" else file.name.rpartition(".")[0]
         if node.level > package.count(".") + bool(package):
-            raise KernelError(f"{file.place(node)}: a relative import needs a package around it; drop the dots")
+            raise KernelError(
+                f"{file.place(node)}: a relative import needs a package around it; drop the dots"
+            )
         return resolve_name("." * node.level + (node.module or ""), package)
 
     def local_path(self, asker: SourceFile, module: str) -> tuple[Path, Path] | None:
@@ -110,7 +120,11 @@ class Sources:
             roots = [asker.root, *editable_root(top)] if top not in self.packages else [asker.root]
         for root in roots:
             path = root.joinpath(*module.split("."))
-            for found in (path / "__init__.py", path.with_suffix(".py"), *[path] * (top not in self.packages)):
+            for found in (
+                path / "__init__.py",
+                path.with_suffix(".py"),
+                *[path] * (top not in self.packages),
+            ):
                 if found.exists():
                     return found, root
         return None
@@ -138,7 +152,9 @@ class Sources:
     def member(self, asker: SourceFile, module: str, name: str, node: ast.AST) -> Symbol | str:
         file = self.local_file(asker, module)
         found = (
-            file and (file is not asker or not self.local_path(asker, f"{module}.{name}")) and self.look_up(file, name)
+            file
+            and (file is not asker or not self.local_path(asker, f"{module}.{name}"))
+            and self.look_up(file, name)
         )
         if not (found or self.local_path(asker, f"{module}.{name}")):
             raise KernelError(f"{asker.place(node)}: {module} defines no {name!r}")
@@ -147,9 +163,15 @@ class Sources:
     def look_up(self, file: SourceFile, name: str) -> Symbol | str | None:
         if name in file.names:
             meanings = {binder and self.imported(file, *binder) for binder in file.names[name]}
-            local = [one[0] for one in file.names[name] if one and self.local_path(file, self.module_of(file, *one))]
+            local = [
+                one[0]
+                for one in file.names[name]
+                if one and self.local_path(file, self.module_of(file, *one))
+            ]
             if len(meanings) > 1 and local:
-                raise KernelError(f"{file.place(local[0])}: {name!r} is imported here and bound again; rename one")
+                raise KernelError(
+                    f"{file.place(local[0])}: {name!r} is imported here and bound again; rename one"
+                )
             return (meanings.pop() if len(meanings) == 1 else None) or Symbol(file, name)
         for binder in reversed(file.names.get("*", [])):
             module = self.module_of(file, *binder)  # type: ignore[misc]
@@ -162,16 +184,24 @@ class Sources:
 
     def uses_of(self, statement: Statement) -> list[Use]:
         if statement not in self.uses:
-            uses = [use for mention in statement.mentions if (use := self.resolve(statement, mention))]
-            optional = [use for use in uses if use.symbol.file and use.symbol.file.name in self.left_out]
+            uses = [
+                use for mention in statement.mentions if (use := self.resolve(statement, mention))
+            ]
+            optional = [
+                use for use in uses if use.symbol.file and use.symbol.file.name in self.left_out
+            ]
             guards = {self.guard_of(statement.file, use) for use in optional}
             loops = {
-                one for one in ast.walk(statement.node) if isinstance(one, ast.For) and guards.issuperset(one.body)
+                one
+                for one in ast.walk(statement.node)
+                if isinstance(one, ast.For) and guards.issuperset(one.body)
             }
             dropped = self.dropped[statement] = [
                 one for one in guards | loops if statement.file.parents[one] not in loops
             ]
-            self.uses[statement] = [use for use in uses if not set(dropped) & set(statement.file.ancestors(use.node))]
+            self.uses[statement] = [
+                use for use in uses if not set(dropped) & set(statement.file.ancestors(use.node))
+            ]
         return self.uses[statement]
 
     def resolve(self, statement: Statement, mention: Mention) -> Use | None:
@@ -183,15 +213,22 @@ class Sources:
             is_assignment = isinstance(first.node, ast.Assign) and first is statement
             if is_assignment or first.first > statement.first:  # print = partial(print, flush=True)
                 return Use(mention, node, Symbol(None, f"builtins.{name}"))
-        found = self.imported(file, *mention.imported) if mention.imported else self.look_up(file, name)
+        found = (
+            self.imported(file, *mention.imported) if mention.imported else self.look_up(file, name)
+        )
         if mention.imported and not self.local_path(file, self.module_of(file, *mention.imported)):
             return None  # a library's import inside a function stays there
         if isinstance(found, str) and isinstance(node, ast.alias):
             return None
         while isinstance(found, str):
             outer = file.parents[node]
-            if not (isinstance(outer, ast.Attribute) and (mention.eager or isinstance(outer.ctx, ast.Load))):
-                raise KernelError(f"{file.place(node)}: a flat script has no module {found}; read its names one by one")
+            if not (
+                isinstance(outer, ast.Attribute)
+                and (mention.eager or isinstance(outer.ctx, ast.Load))
+            ):
+                raise KernelError(
+                    f"{file.place(node)}: a flat script has no module {found}; read its names one by one"
+                )
             node, found = outer, self.member(file, found, outer.attr, outer)
         if not found and hasattr(builtins, name) and not name.startswith("_"):
             found = Symbol(None, f"builtins.{name}")
@@ -199,7 +236,8 @@ class Sources:
 
     def guard_of(self, file: SourceFile, use: Use) -> ast.AST:
         guard: ast.AST | None = next(
-            (one for one in file.ancestors(use.node) if isinstance(one, ast.If) and not one.orelse), None
+            (one for one in file.ancestors(use.node) if isinstance(one, ast.If) and not one.orelse),
+            None,
         )
         if not guard or not is_ours(file):
             raise KernelError(
@@ -224,7 +262,9 @@ class Sources:
 def refuse_effects(file: SourceFile, place: str) -> None:
     """An inlined module always runs, and runs early. One that is imported on a condition may only define things."""
     for statement in file.statements:
-        defines = isinstance(statement.node, Definition | ImportStatement | ast.Assign | ast.AnnAssign)
+        defines = isinstance(
+            statement.node, Definition | ImportStatement | ast.Assign | ast.AnnAssign
+        )
         if statement.calls() and not (defines or is_main_guard(statement.node)):
             raise KernelError(
                 f"{place}: {file.place(statement.node)} does something as it is imported; import it at the top"
@@ -238,7 +278,9 @@ def starred_names(library: str) -> list[str]:
 
 def editable_root(package: str) -> list[Path]:
     """Where a package of the user's lies that Python finds outside its libraries."""
-    spec = PathFinder.find_spec(package) or (find_spec(package) if package not in sys.modules else None)
+    spec = PathFinder.find_spec(package) or (
+        find_spec(package) if package not in sys.modules else None
+    )
     if not (spec and spec.has_location and spec.origin) or is_library(spec.origin):
         return []
     return [Path(spec.origin).parents[bool(spec.submodule_search_locations)]]

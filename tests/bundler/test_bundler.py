@@ -19,7 +19,9 @@ def lay_out(folder, **modules):
 
 
 def printed(script):
-    done = subprocess.run([sys.executable, "-X", "utf8", script], capture_output=True, text=True, encoding="utf-8")
+    done = subprocess.run(
+        [sys.executable, "-X", "utf8", script], capture_output=True, text=True, encoding="utf-8"
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -109,10 +111,19 @@ def test_a_bundle_prints_what_its_script_prints(name, tmp_path):
 
 
 def test_comments_stay_and_what_is_unused_goes(tmp_path):
-    script = lay_out(tmp_path, helpers=HELPERS, main="from helpers import clean\n\n# The point.\nprint(clean('a'))\n")
+    script = lay_out(
+        tmp_path,
+        helpers=HELPERS,
+        main="from helpers import clean\n\n# The point.\nprint(clean('a'))\n",
+    )
     main(["bundle", str(script), "--output", str(tmp_path / "dist")])
     text = (tmp_path / "dist/main.py").read_text()
-    assert ["# why three" in text, "# The point." in text, "unused" in text, "helpers ran" in text] == [1, 1, 0, 0]
+    assert [
+        "# why three" in text,
+        "# The point." in text,
+        "unused" in text,
+        "helpers ran" in text,
+    ] == [1, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -120,12 +131,24 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
     [
         ("import helpers\nprint(helpers)", r"main.py:2: a flat script has no module helpers"),
         ("from helpers import absent\nabsent()", r"main.py:1: helpers defines no 'absent'"),
-        ("from helpers import SIZE\nSIZE += 1", r"main.py:1: 'SIZE' is imported here and bound again"),
+        (
+            "from helpers import SIZE\nSIZE += 1",
+            r"main.py:1: 'SIZE' is imported here and bound again",
+        ),
         ("import importlib\nimportlib.import_module('helpers')", r"main.py:2: a dynamic import"),
-        ("def f():\n    import rapidfuzz", r"main.py:2: rapidfuzz is not among .* --package rapidfuzz"),
-        ("try:\n    import rapidfuzz\nexcept KeyError:\n    pass", r"main.py:2: rapidfuzz is not among"),
+        (
+            "def f():\n    import rapidfuzz",
+            r"main.py:2: rapidfuzz is not among .* --package rapidfuzz",
+        ),
+        (
+            "try:\n    import rapidfuzz\nexcept KeyError:\n    pass",
+            r"main.py:2: rapidfuzz is not among",
+        ),
         ("from files import HERE\nprint(HERE)", r"files.py:1: __file__ has no meaning"),
-        ("from files import count\nprint(count)", r"main.py:1: a function rebinds count; read it as files.count"),
+        (
+            "from files import count\nprint(count)",
+            r"main.py:1: a function rebinds count; read it as files.count",
+        ),
         ("if False:\n    import noisy", r"main.py:2: noisy.py:1 does something as it is imported"),
         ("from . import helpers", r"main.py:1: a relative import"),
         ("\ncaf\xe9 = 1", r"main.py:2: a name here is not ASCII"),
@@ -134,11 +157,16 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
 )
 def test_what_cannot_be_inlined_is_an_error_with_file_and_line(source, message, tmp_path):
     with pytest.raises(KernelError, match=message):
-        bundle(lay_out(tmp_path, main=source, helpers=HELPERS, files=FILES, noisy="print(1)"), tmp_path / "dist")
+        bundle(
+            lay_out(tmp_path, main=source, helpers=HELPERS, files=FILES, noisy="print(1)"),
+            tmp_path / "dist",
+        )
 
 
 def test_the_user_may_vouch_for_a_package_and_the_script_is_never_overwritten(tmp_path):
     script = lay_out(tmp_path, main="import lightgbm, rapidfuzz\n")
-    assert "import lightgbm, rapidfuzz" in bundle(script, tmp_path / "dist", ["rapidfuzz"]).read_text()
+    assert (
+        "import lightgbm, rapidfuzz" in bundle(script, tmp_path / "dist", ["rapidfuzz"]).read_text()
+    )
     with pytest.raises(KernelError, match="written over itself"):
         bundle(script, tmp_path, ["rapidfuzz"])

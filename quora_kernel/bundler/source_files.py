@@ -37,7 +37,10 @@ class Mention:
     imported: Binder = None  # by an import inside the function
 
     def binds(self) -> bool:
-        return not (isinstance(self.node, ast.Global) or isinstance(getattr(self.node, "ctx", None), ast.Load))
+        return not (
+            isinstance(self.node, ast.Global)
+            or isinstance(getattr(self.node, "ctx", None), ast.Load)
+        )
 
 
 def bound_names(node: ast.AST) -> list[str]:
@@ -49,7 +52,9 @@ def bound_names(node: ast.AST) -> list[str]:
             return [alias or name.partition(".")[0]]
         case ast.MatchMapping(rest=str(name)):
             return [name]
-    named = isinstance(node, Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name
+    named = (
+        isinstance(node, Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name
+    )
     return [named] if named else []
 
 
@@ -64,21 +69,37 @@ def same_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def bindings(nodes: Sequence[ast.AST]) -> dict[str, list[Binder]]:
-    inside, names = [inner for node in nodes for inner in same_scope(node)], dict[str, list[Binder]]()
-    imports = {alias: one for one in inside if isinstance(one, ImportStatement) for alias in one.names}
+    inside, names = (
+        [inner for node in nodes for inner in same_scope(node)],
+        dict[str, list[Binder]](),
+    )
+    imports = {
+        alias: one for one in inside if isinstance(one, ImportStatement) for alias in one.names
+    }
     for node in inside:
         for name in bound_names(node):
-            names.setdefault(name, []).append((imports[node], node) if isinstance(node, ast.alias) else None)
+            names.setdefault(name, []).append(
+                (imports[node], node) if isinstance(node, ast.alias) else None
+            )
     return names
 
 
-def mentions(node: ast.AST, scopes: tuple[Scope, ...] = (), eager: bool = True) -> Iterator[Mention]:
+def mentions(
+    node: ast.AST, scopes: tuple[Scope, ...] = (), eager: bool = True
+) -> Iterator[Mention]:
     names = (
-        node.names if isinstance(node, ast.Global) else [node.id] if isinstance(node, ast.Name) else bound_names(node)
+        node.names
+        if isinstance(node, ast.Global)
+        else [node.id]
+        if isinstance(node, ast.Name)
+        else bound_names(node)
     )
     visible = [scope for scope in scopes if not scope.is_class or scope is scopes[-1]]
     for name in names:
-        owner = next((one for one in reversed(visible) if name in one.names or name in one.declared_global), None)
+        owner = next(
+            (one for one in reversed(visible) if name in one.names or name in one.declared_global),
+            None,
+        )
         hidden = {local for scope in visible for local in scope.names}
         if not owner or name in owner.declared_global:
             mention = Mention(node, name, hidden, eager)
@@ -91,15 +112,30 @@ def mentions(node: ast.AST, scopes: tuple[Scope, ...] = (), eager: bool = True) 
         arguments = [one for one in ast.iter_child_nodes(node.args) if isinstance(one, ast.arg)]
         body = node.body if isinstance(node.body, list) else [node.body]
         declared = {
-            name for part in body for one in same_scope(part) if isinstance(one, ast.Global) for name in one.names
+            name
+            for part in body
+            for one in same_scope(part)
+            if isinstance(one, ast.Global)
+            for name in one.names
         }
-        local = {name: binders for name, binders in bindings([*arguments, *body]).items() if name not in declared}
-        for outer in filter(None, [*getattr(node, "decorator_list", []), *node.args.defaults, *node.args.kw_defaults]):
+        local = {
+            name: binders
+            for name, binders in bindings([*arguments, *body]).items()
+            if name not in declared
+        }
+        for outer in filter(
+            None,
+            [*getattr(node, "decorator_list", []), *node.args.defaults, *node.args.kw_defaults],
+        ):
             yield from mentions(outer, scopes, eager)
-        for annotation in filter(None, [*(one.annotation for one in arguments), getattr(node, "returns", None)]):
+        for annotation in filter(
+            None, [*(one.annotation for one in arguments), getattr(node, "returns", None)]
+        ):
             yield from mentions(annotation, scopes, eager=False)
         for part in body:
-            yield from mentions(part, (*scopes, Scope(local, declared_global=declared)), eager=False)
+            yield from mentions(
+                part, (*scopes, Scope(local, declared_global=declared)), eager=False
+            )
     elif isinstance(node, ast.ClassDef):
         for heading in [*node.decorator_list, *node.bases, *node.keywords]:
             yield from mentions(heading, scopes, eager)
@@ -108,13 +144,22 @@ def mentions(node: ast.AST, scopes: tuple[Scope, ...] = (), eager: bool = True) 
             yield from mentions(member, (*scopes, members), eager)
             members.names |= bindings([member])
     elif isinstance(node, Comprehension):
-        inner, first = (*scopes, Scope(bindings([one.target for one in node.generators]))), node.generators[0]
+        inner, first = (
+            (*scopes, Scope(bindings([one.target for one in node.generators]))),
+            node.generators[0],
+        )
         yield from mentions(first.iter, scopes, eager)
-        for child in [first.target, *first.ifs, *(one for one in ast.iter_child_nodes(node) if one is not first)]:
+        for child in [
+            first.target,
+            *first.ifs,
+            *(one for one in ast.iter_child_nodes(node) if one is not first),
+        ]:
             yield from mentions(child, inner, eager)
     else:
         for child in ast.iter_child_nodes(node):
-            yield from mentions(child, scopes, eager and child is not getattr(node, "annotation", None))
+            yield from mentions(
+                child, scopes, eager and child is not getattr(node, "annotation", None)
+            )
 
 
 @dataclass(eq=False)
@@ -134,19 +179,31 @@ class Statement:
         def runs(node: ast.AST) -> bool:
             if isinstance(node, ast.Call) or getattr(node, "decorator_list", None):
                 return True
-            return runs(node.args) if isinstance(node, Function) else any(map(runs, ast.iter_child_nodes(node)))
+            return (
+                runs(node.args)
+                if isinstance(node, Function)
+                else any(map(runs, ast.iter_child_nodes(node)))
+            )
 
         return runs(self.node)
 
 
 def is_main_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+    return isinstance(node, ast.If) and ast.unparse(node.test) in (
+        "__name__ == '__main__'",
+        "'__main__' == __name__",
+    )
 
 
 class SourceFile:
     def __init__(self, path: Path, name: str, root: Path) -> None:
         """`name` is the module's, and `root` the folder that its package, or else the file, lies in."""
-        self.path, self.name, self.root, self.shown = path, name, root, path.relative_to(root).as_posix()
+        self.path, self.name, self.root, self.shown = (
+            path,
+            name,
+            root,
+            path.relative_to(root).as_posix(),
+        )
         try:
             with tokenize.open(path) as file:  # as Python reads it
                 self.source = file.read()
@@ -156,20 +213,32 @@ class SourceFile:
                 f"{self.shown}:{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}"
             ) from None
         self.lines, self.about = self.source.split("\n"), ast.get_docstring(self.tree)
-        self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        self.parents = {
+            child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)
+        }
         self.statements: list[Statement] = []
         end = 0
         for node in self.tree.body:
             top = min(one.lineno for one in [node, *getattr(node, "decorator_list", [])])
-            first = next((number for number in range(end + 1, top) if self.lines[number - 1].strip()), top)
+            first = next(
+                (number for number in range(end + 1, top) if self.lines[number - 1].strip()), top
+            )
             if not (self.about is not None and node is self.tree.body[0]):
-                self.statements.append(Statement(self, node, first, max(first - end - 1, 0), list(mentions(node))))
+                self.statements.append(
+                    Statement(self, node, first, max(first - end - 1, 0), list(mentions(node)))
+                )
             end = node.end_lineno or node.lineno
         self.names = bindings(
-            [one.node for one in self.statements if name == "__main__" or not is_main_guard(one.node)]
+            [
+                one.node
+                for one in self.statements
+                if name == "__main__" or not is_main_guard(one.node)
+            ]
         )
         mentioned = [mention for statement in self.statements for mention in statement.mentions]
-        self.rebound = {one.name for one in mentioned if one.binds() and not one.eager}  # by functions, as a `global`
+        self.rebound = {
+            one.name for one in mentioned if one.binds() and not one.eager
+        }  # by functions, as a `global`
         for one in self.rebound:
             self.names.setdefault(one, []).append(None)
 

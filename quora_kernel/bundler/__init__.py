@@ -1,0 +1,1 @@
+"""How do files become one script? It knows nothing of texts or models."""
