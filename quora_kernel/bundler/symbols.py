@@ -22,8 +22,7 @@ from quora_kernel.bundler.source_files import (
     Statement,
     is_main_guard,
 )
-from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import is_library
+from quora_kernel.runtime.errors import KernelError, is_library
 
 PACKAGE = Path(quora_kernel.__file__).parent
 

@@ -29,7 +29,8 @@ from quora_kernel.data.tokens import Corpus, keep_frequent, tokenize
 from quora_kernel.data.vector_files import vector_path
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import torch_threads
-from quora_kernel.runtime.store import Store, digest, fingerprint
+from quora_kernel.runtime.digests import digest
+from quora_kernel.runtime.store import Store, fingerprint
 from quora_kernel.runtime.workers import Worker, result_of
 from quora_kernel.settings import VECTOR_FILES, Member, Method
 from quora_kernel.training.classifiers import TEXT_ARRAYS, packed_texts

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from quora_kernel.extras.frozen_linear import Int8Linear
 from quora_kernel.extras.pretrained import Pretrained
+from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import Store, digest, fingerprint
+from quora_kernel.runtime.store import Store, fingerprint
 
 
 class Encoder(Pretrained):

@@ -1,5 +1,7 @@
 """The failures that a user can put right."""
 
+import re
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -13,6 +15,16 @@ def nearest(wrong: object, known: Iterable[str]) -> str:
     """A hint to end a message with, if a known word is much like `wrong`."""
     return "".join(
         f"; the nearest is {word!r}" for word in get_close_matches(str(wrong), list(known), 1, 0.7)
+    )
+
+
+def is_library(file: str) -> bool:
+    """Whether a source file is Python's own or an installed package's, other than this one."""
+    installed = re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file)
+    return (
+        installed[1] != "quora_kernel"
+        if installed
+        else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
     )
 
 

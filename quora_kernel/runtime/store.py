@@ -5,13 +5,10 @@ Workers map the arrays into memory, and a cache keeps them for the next run.
 
 import copyreg
 import dis
-import hashlib
 import io
 import os
 import pickle
-import re
 import sys
-import sysconfig
 import zlib
 from collections.abc import Hashable
 from functools import cached_property
@@ -24,26 +21,9 @@ import numpy as np
 from llvmlite import ir
 from torch import Tensor
 
+from quora_kernel.runtime.digests import digest
+from quora_kernel.runtime.errors import is_library
 from quora_kernel.runtime.output import replacing
-
-
-def digest(*parts: str | bytes) -> str:
-    hasher = hashlib.sha256()
-    for part in parts:
-        data = part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part
-        hasher.update(b"%d:" % len(data))
-        hasher.update(data)
-    return hasher.hexdigest()[:20]
-
-
-def is_library(file: str) -> bool:
-    """Whether a source file is Python's own or an installed package's, other than this one."""
-    installed = re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file)
-    return (
-        installed[1] != "quora_kernel"
-        if installed
-        else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
-    )
 
 
 def names_in(code: CodeType, operation: str) -> list[str]:

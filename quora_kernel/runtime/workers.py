@@ -23,8 +23,7 @@ import torch
 from joblib.externals import loky
 from joblib.externals.loky.backend import reduction
 
-from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import is_library
+from quora_kernel.runtime.errors import KernelError, is_library
 
 ONE_THREAD = {
     f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")

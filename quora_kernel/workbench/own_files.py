@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.output import replacing, set_aside, write_json
-from quora_kernel.runtime.store import digest
 
 LEDGER = ".written.json"  # the digest of each file, as it was written
 

@@ -9,8 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from quora_kernel.bundler.symbols import PACKAGE
-from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.store import is_library
+from quora_kernel.runtime.errors import KernelError, is_library
 from quora_kernel.settings import Method, Recipe
 
 CODE_FIELDS = ("network", "clean", "features", "loss")

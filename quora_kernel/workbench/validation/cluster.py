@@ -10,9 +10,9 @@ from typing import Any
 
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import usable_devices
+from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing
-from quora_kernel.runtime.store import digest
 from quora_kernel.runtime.workers import Worker, pickle_job, run_job
 from quora_kernel.training.dispatch import epoch_job
 from quora_kernel.training.fit import Epoch, Fit

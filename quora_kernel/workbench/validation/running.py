@@ -11,10 +11,11 @@ from quora_kernel.data.preparation import Preparation
 from quora_kernel.data.questions import find_questions, read_questions
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import allowed_cores, usable_devices
+from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe, option_values
 from quora_kernel.runtime.output import claimed
-from quora_kernel.runtime.store import digest, fingerprint
+from quora_kernel.runtime.store import fingerprint
 from quora_kernel.runtime.workers import Worker, start_workers
 from quora_kernel.settings import Recipe
 from quora_kernel.training.dispatch import Dispatcher

@@ -14,9 +14,9 @@ import tomli_w
 
 from quora_kernel import __version__
 from quora_kernel.data.questions import Questions
+from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing, write_json
-from quora_kernel.runtime.store import digest
 from quora_kernel.settings import Member, Method, Recipe
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.results import oof_columns
