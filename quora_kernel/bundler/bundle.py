@@ -1,332 +1,230 @@
-"""Inlines modules into one flat script: only what is used, each name with one meaning, and comments kept."""
-
-from __future__ import annotations
+"""Inlines modules into one flat script, in which each name has one meaning."""
 
 import ast
+import builtins
 import re
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 
+from quora_kernel.bundler.kaggle import KAGGLE_PACKAGES
+from quora_kernel.bundler.refusals import check, shows_its_name
 from quora_kernel.bundler.rewriting import rewritten
-from quora_kernel.bundler.source_files import Definition, ImportStatement, SourceFile, Statement
-from quora_kernel.bundler.symbols import Sources, Symbol, Use, is_ours
-from quora_kernel.runtime.errors import KernelError
+from quora_kernel.bundler.scopes import Definition, bound_names
+from quora_kernel.bundler.source_files import SourceFile, Statement, calls
+from quora_kernel.bundler.symbols import Sources, Symbol, Use
 
-# From the package lists and tests of Kaggle/docker-python, with what torch, numba and ipykernel depend on.
-KAGGLE_PACKAGES = frozenset({
-    "IPython", "PIL", "bs4", "catboost", "category_encoders", "cv2", "datasets", "emoji", "fasttext", "filelock",
-    "fuzzywuzzy", "gensim", "jax", "joblib", "keras", "langid", "lightgbm", "llvmlite", "markdown_it", "matplotlib",
-    "networkx", "nltk", "numba", "numpy", "optuna", "pandas", "plotly", "polars", "psutil", "pyarrow",
-    "pytorch_lightning", "regex", "scipy", "seaborn", "sklearn", "spacy", "sympy", "tensorflow", "threadpoolctl",
-    "tokenizers", "torch", "torchmetrics", "torchvision", "tqdm", "transformers", "typing_extensions",
-    "xgboost", "yaml",
-})  # fmt: skip
-WIDEST_IMPORT = 116
+WIDTH = 100
+SPARE_NAME = "_set_aside"
 
 
 class Bundle(Sources):
-    """`keep` what a script needs, `finish`, and then ask for its text. With `hoist`, imports go to the top."""
+    """Load the files, `finish`, and then ask for the text.
 
-    def __init__(
-        self, packages: Iterable[str] = (), left_out: Iterable[str] = (), hoist: bool = True
-    ) -> None:
-        super().__init__(KAGGLE_PACKAGES.union(packages), left_out)
-        self.hoist = hoist
-        self.kept: set[Statement] = set()
+    The user's files stay whole. Of ours, only what is reached is kept, without its imports.
+    """
+
+    def __init__(self, packages: Iterable[str] = ()) -> None:
+        super().__init__([*KAGGLE_PACKAGES, *packages])
+        self.kept: list[Statement] = []
         self.names: dict[Symbol, str] = {}
-        self.wanted: list[Symbol] = []
 
-    def keep(self, file: SourceFile, name: str) -> Symbol:
-        """Take in a top-level name with all that it needs."""
-        symbol = self.look_up(file, name)
-        if not isinstance(symbol, Symbol):
-            raise KernelError(f"{file.shown} defines no {name!r}")
-        self.wanted.append(symbol)
-        self.kept.update(self.reachable([symbol]))
-        return symbol
+    def finish(self, wanted: Iterable[Symbol] = (), reserved: Iterable[str] = ()) -> None:
+        """Decide what to keep, give each symbol its name, and check it all."""
+        wanted = list(wanted)
+        users = [one for one in self.order if not one.file.is_ours]
+        roots = [use.symbol for statement in users for use in self.uses_of(statement)]
+        reached = {*users, *self.reachable([*wanted, *roots])}
+        self.kept = [one for one in self.order if one in reached]
+        uses = [use for statement in self.kept for use in self.uses_of(statement)]
+        read = {*wanted, *(use.symbol for use in uses if not use.mention.binds())}
+        self.needless |= {
+            use.node for use in uses if use.node in self.starred and use.symbol not in read
+        }
+        uses = [use for use in uses if use.node not in self.needless]
+        self.give_names(uses, wanted, {SPARE_NAME, *reserved})
+        check(self, self.kept, self.names)
 
-    def has_effect(self, statement: Statement) -> bool:
-        """Whether a statement of the user's must stay though nothing refers to it."""
-        node, file = statement.node, statement.file
-        if isinstance(node, ImportStatement):
-            return not self.hoist
-        if file.name == "__main__" and not self.hoist:
-            return True
-        if any(
-            one.name in ("globals", "eval") for other in file.statements for one in other.mentions
-        ):
-            return True
-        if isinstance(node, Definition):
-            return bool(node.decorator_list)  # which may register it
-        match node:
-            case ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()):
-                # A call may have an effect, unless it only makes recipes: the script's end spells those out.
-                return statement.calls() and not any(
-                    is_ours(one.file) for one in self.needs_of(statement)
-                )
-        return True
-
-    def needs_of(self, statement: Statement) -> Iterator[Statement]:
-        return self.reachable(use.symbol for use in self.uses_of(statement))
-
-    def finish(self, reserved: Iterable[str] = ()) -> None:
-        """Take in what the user's files do besides, check it all, and give each symbol its name."""
-        for statement in list(self.order):
-            if not is_ours(statement.file) and self.has_effect(statement):
-                self.kept.update([statement, *self.needs_of(statement)])
-        kept = [statement for statement in self.order if statement in self.kept]
-        for statement in kept:
-            self.check_names(statement)
-            self.check_packages(statement)
-        kept.sort(key=lambda one: (is_ours(one.file), one.file.name != "__main__"))
-        self.give_names(
-            [use for statement in kept for use in self.uses_of(statement)], set(reserved)
+    def give_names(self, uses: list[Use], wanted: list[Symbol], taken: set[str]) -> None:
+        """Built-ins choose first, then the script, the user's other files, and ours."""
+        uses.sort(
+            key=lambda use: (not use.symbol.is_built_in(), use.file.is_ours, not use.file.is_script)
         )
-
-    def give_names(self, uses: list[Use], taken: set[str]) -> None:
-        """Built-ins choose first, then the rest in order. No name may meet a local one where it is used."""
         wishes: dict[Symbol, str] = {}
         hidden: dict[Symbol, set[str]] = defaultdict(set)
-        for use in sorted(uses, key=lambda use: not use.symbol.is_built_in()):
+        for use in uses:
             is_alias = not use.symbol.file and use.node is use.mention.node  # np stays np
             wishes.setdefault(use.symbol, use.mention.name if is_alias else use.symbol.last_part())
             hidden[use.symbol] |= use.mention.hidden
-        for symbol in dict.fromkeys([*wishes, *self.wanted]):
+        for symbol in dict.fromkeys([*wishes, *wanted]):
             choices = names_for(symbol, wishes.get(symbol, symbol.last_part()))
-            self.names[symbol] = next(
-                name for name in choices if name not in taken and name not in hidden[symbol]
-            )
-            taken.add(self.names[symbol])
-
-    def check_names(self, statement: Statement) -> None:
-        file = statement.file
-        for use in self.uses_of(statement):
-            place, attribute = file.place(use.node), getattr(file.parents[use.node], "attr", "")
-            if use.symbol.file and ".workbench" in use.symbol.file.name:
-                raise KernelError(
-                    f"{place}: {use.symbol.name} runs only at home; put this under a main guard"
-                )
-            if "importlib.import_module" in (use.symbol.name, f"{use.symbol.name}.{attribute}"):
-                raise KernelError(
-                    f"{place}: a dynamic import can't be followed; write an import statement"
-                )
-        is_the_script = file.name == "__main__" and not self.hoist
-        for mention in statement.mentions:
-            if (
-                mention.name in ("__file__", "__package__", "__spec__", "__import__")
-                and not is_the_script
-            ):
-                raise KernelError(
-                    f"{file.place(mention.node)}: {mention.name} has no meaning in a one-file script"
-                )
-
-    def check_packages(self, statement: Statement) -> None:
-        """Those that it imports itself, and those whose names it takes from the top of its file."""
-        file, stars = statement.file, statement.file.names.get("*", [])
-        inner = [node for node in ast.walk(statement.node) if isinstance(node, ImportStatement)]
-        outer = [
-            binder
-            for one in statement.mentions
-            for binder in file.names.get(one.name, stars)
-            if binder
-        ]
-        for node, alias in [*((one, alias) for one in inner for alias in one.names), *outer]:
-            top = (module := self.module_of(file, node, alias)).partition(".")[0]
-            is_known = (
-                top in self.packages
-                or top in sys.stdlib_module_names
-                or self.local_path(file, module)
-            )
-            if not (is_known or is_optional(file, node)):
-                raise KernelError(
-                    f"{file.place(node)}: {top} is not among the packages that Kaggle's image is known to have; "
-                    f"if it is there, say so with --package {top}"
-                )
+            name = next(one for one in choices if one not in taken and one not in hidden[symbol])
+            self.names[symbol] = name
+            taken.add(name)
 
     def in_order(
         self, rank: Callable[[SourceFile], int]
     ) -> tuple[list[Statement], list[Statement]]:
-        """The statements with their files by rank; and last, those that can't run so early."""
-        run_order = {one: place for place, one in enumerate(self.order) if one in self.kept}
-        file_order = {one.file: place for one, place in run_order.items()}
+        """The statements with their files by rank; and apart, those that can't run so early."""
+        run_order = {one: place for place, one in enumerate(self.kept)}
+        file_order = {one.file: place for one, place in run_order.items() if one.file.is_ours}
         placed: dict[Statement, None] = {}
         late: list[Statement] = []
-        for statement in sorted(run_order, key=lambda one: (rank(one.file), file_order[one.file])):
-            eager = [
-                use.symbol
-                for use in self.uses_of(statement)
-                if use.mention.eager and not use.mention.binds()
-            ]
-            needed = (
-                self.reachable(eager)
-                if statement.calls()
-                else chain.from_iterable(map(self.definitions, eager))
-            )
-            early = any(
-                one not in placed and run_order[one] < run_order[statement] for one in needed
-            )
-            # The user's statements may depend on each other's effects, so once one waits, the later ones do too.
-            runs_code = not (is_ours(statement.file) or isinstance(statement.node, Definition))
-            behind = runs_code and any(not is_ours(one.file) for one in late)
-            if (
-                early
-                or behind
-                or any(
-                    one.file is statement.file and one.binds() & statement.binds() for one in late
-                )
+        for statement in sorted(
+            self.kept, key=lambda one: (rank(one.file), file_order.get(one.file, 0))
+        ):
+            needed = {
+                one for use in self.read_by(statement) for one in self.definitions(use.symbol)
+            }
+            needed |= {
+                one for one in late if one.file is statement.file and one.binds & statement.binds
+            }
+            # The user's statements may depend on each other's effects, so they wait for each other.
+            is_inert = isinstance(statement.node, Definition) and not calls(statement.node)
+            if not statement.file.is_ours and not (
+                is_inert and all(one.file.is_ours for one in needed)
             ):
+                needed |= {one for one in late if not one.file.is_ours}
+            if any(one not in placed and run_order[one] < run_order[statement] for one in needed):
                 late.append(statement)
             else:
                 placed[statement] = None
         return list(placed), sorted(late, key=run_order.__getitem__)
 
-    def import_as_bundled(
-        self, file: SourceFile, node: ImportStatement, names: dict[ast.AST, str]
+    def import_text(
+        self, file: SourceFile, node: ast.Import | ast.ImportFrom, names: dict[ast.AST, str]
     ) -> str:
-        """An import that stays where it is, less local modules, and with the `names` that its aliases now bind."""
-        aliases = []
+        """An import that stays where it is, given the `names` that its aliases must now bind."""
+        entries = []
+        statements = []
         for alias in node.names:
-            module, name = self.module_of(file, node, alias), names.get(alias)
-            if alias.name != "*" and module != "__future__" and not self.local_path(file, module):
-                top = alias.name.partition(".")[0]
-                if name and name != (alias.asname or top):
-                    aliases += [alias] * ("." in alias.name and not alias.asname)
-                    alias = ast.alias(alias.name if alias.asname else top, name)
-                aliases.append(alias)
-        changed = (
-            ast.Import(aliases)
-            if isinstance(node, ast.Import)
-            else ast.ImportFrom(node.module, aliases, 0)
-        )
-        return ast.unparse(changed) if aliases else "pass"
+            if alias in self.needless:
+                continue
+            (old,) = bound_names(alias)
+            new = names.get(alias, old)
+            source = self.imported(file, alias)
+            if self.is_local(file, alias) and isinstance(source, Symbol):
+                statements.append(f"{new} = {self.names[source]}")
+            elif new == old:
+                entries.append(ast.unparse(alias))
+            elif "." in alias.name and not alias.asname:  # `as` would bind the last module
+                statements.append(f'{new} = __import__("{alias.name}")')
+            else:
+                entries.append(named(alias.name, new))
+        if entries and isinstance(node, ast.ImportFrom):
+            statements.append(from_import(node.module or "", entries))
+        elif entries:
+            statements.append(f"import {', '.join(entries)}")
+        return "; ".join(statements) or "pass"
 
     def text_of(self, statement: Statement) -> str:
         file = statement.file
-        changes: dict[ast.AST, str | None] = dict.fromkeys(self.dropped[statement])
-        renamed: dict[ast.AST, dict[str, str]] = {}
+        changes: dict[ast.AST, str] = {}
+        renamed: dict[ast.AST, dict[str, str]] = defaultdict(dict)
         aliases: dict[ast.AST, str] = {}
         for use in self.uses_of(statement):
+            if use.node in self.needless:
+                continue
+            new = self.names[use.symbol]
             if isinstance(use.node, ast.alias):
-                aliases[use.node] = self.names[use.symbol]
-            elif self.names[use.symbol] != use.mention.name or use.node is not use.mention.node:
-                if isinstance(use.node, ast.Name | ast.Attribute):
-                    changes[use.node] = self.names[use.symbol]
-                else:
-                    renamed.setdefault(use.node, {})[use.mention.name] = self.names[use.symbol]
+                if use.mention.binds():
+                    aliases[use.node] = new
+            elif use.symbol.name == "builtins.__name__" and not file.is_script:
+                changes[use.node] = ascii(file.name)
+            elif use.symbol.name == "builtins.__doc__" and not file.is_script:
+                changes[use.node] = ascii(file.doc())
+            elif isinstance(use.node, ast.Name | ast.Attribute):
+                changes[use.node] = new
+            elif new != use.mention.name:
+                renamed[use.node][use.mention.name] = new
         for node in ast.walk(statement.node):
-            is_import = isinstance(node, ImportStatement) and not set(changes) & set(
-                file.ancestors(node)
-            )
-            if is_import and (text := self.import_as_bundled(file, node, aliases)) != ast.unparse(
-                node
-            ):  # type: ignore[arg-type]
-                changes[node] = text
-        if file.name != "__main__":
-            changes |= {
-                one.node: repr(file.name) for one in statement.mentions if one.name == "__name__"
-            }
-        text = (
-            "" if changes.get(statement.node) == "pass" else rewritten(statement, changes, renamed)
-        )
-        goes_by_name = any(
-            ".__name__" in one.source for one in self.files.values() if not is_ours(one)
-        )
-        if isinstance(statement.node, Definition) and goes_by_name and not is_ours(file):
-            text += "".join(
-                f'\n\n\n{new}.__name__ = "{old}"'
-                for old, new in renamed.get(statement.node, {}).items()
-            )
-        return text
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                text = self.import_text(file, node, aliases)
+                if node in self.starred or text != ast.unparse(node):
+                    changes[node] = text
+        if changes.get(statement.node) == "pass":
+            return ""
+        if statement.node in renamed and not file.is_ours and shows_its_name(self, statement.node):
+            old, new = renamed.pop(statement.node).popitem()
+            return under_own_name(rewritten(statement, changes, renamed), old, new)
+        return rewritten(statement, changes, renamed)
 
-    def joined(self, statements: Sequence[Statement]) -> str:
-        text, before = "", None
+    def joined(self, statements: Iterable[Statement]) -> str:
+        text = ""
+        after_definition = False
         for statement in statements:
             if code := self.text_of(statement):
-                defines = any(
-                    one and isinstance(one.node, Definition) for one in (statement, before)
-                )
-                text, before = (
-                    text + "\n" * (2 if defines else min(statement.gap, 2)) + code + "\n",
-                    statement,
-                )
+                is_definition = isinstance(statement.node, Definition)
+                gap = 2 if is_definition or after_definition else min(statement.gap, 2)
+                text += "\n" * gap + code + "\n"
+                after_definition = is_definition
         return text.lstrip("\n")
 
-    def import_lines(self) -> str:
-        """For all that the statements take from libraries. Built-ins too: an earlier cell may have hidden one."""
-        plain: set[str] = set()
-        members: dict[str, set[str]] = {}
-        for statement in self.kept:
-            for use in (use for use in self.uses_of(statement) if not use.symbol.file):
-                binders = [one for one in statement.file.names.get(use.mention.name, []) if one]
-                if (
-                    not self.hoist
-                    and (binders or use.symbol.is_built_in())
-                    and use.node is use.mention.node
-                ):
-                    continue  # its own import stays
-                if binders and not any(
-                    isinstance(statement.file.parents[node], ast.Module) for node, _ in binders
-                ):
-                    continue  # it is imported in a `try` or an `if`, which stays
-                (module, _, name), wanted = use.symbol.name.rpartition("."), self.names[use.symbol]
-                whole = [alias.name for node, alias in binders if isinstance(node, ast.Import)]
-                submodules = [
-                    one for one in whole if one != use.symbol.name
-                ]  # import scipy.sparse binds scipy
-                plain.update(one for one in submodules if not self.local_path(statement.file, one))
-                entry = wanted if wanted == name else f"{name} as {wanted}"
-                if module and not whole:
-                    members.setdefault(module, set()).add(entry)
-                else:
-                    plain.add(
-                        use.symbol.name
-                        if wanted == use.symbol.name
-                        else f"{use.symbol.name} as {wanted}"
-                    )
-        lines = [f"import {entry}\n" for entry in sorted(plain)]
-        lines += [from_import(module, sorted(names)) for module, names in sorted(members.items())]
-        standard = [
-            line for line in lines if line.split()[1].partition(".")[0] in sys.stdlib_module_names
-        ]
-        return "\n".join(
-            filter(
-                None, ["".join(standard), "".join(line for line in lines if line not in standard)]
-            )
-        )
+    def import_lines(self, statements: Iterable[Statement], wanted: Iterable[Symbol] = ()) -> str:
+        """What must come before these statements, which is all that they don't import."""
+        uses = [use for statement in statements for use in self.uses_of(statement)]
+        symbols = {*wanted, *(use.symbol for use in uses if not use.symbol.is_built_in())}
+        symbols -= {use.symbol for use in uses if use.mention.binds() and not use.symbol.file}
+        plain = set()
+        for use in uses:
+            # Our built-ins are imported too, as an earlier cell of a notebook may have hidden one.
+            if use.file.is_ours and (not use.symbol.is_built_in() or is_built_in(use.mention.name)):
+                symbols.add(use.symbol)
+                for binder in use.file.binders.get(use.mention.name, []):
+                    match binder:
+                        case ast.alias(name, None) if "." in name:  # import scipy.sparse
+                            plain.add(name)
+        members = defaultdict(list)
+        for symbol in symbols & self.names.keys():
+            module, _, name = symbol.name.rpartition(".")
+            entry = named(name, self.names[symbol])
+            if module:
+                members[module].append(entry)
+            elif not symbol.file:
+                plain.add(entry)
+            elif is_built_in(name) and entry != name:  # it is the built-in until its file binds it
+                members["builtins"].append(entry)
+        lines = [f"import {entry}" for entry in sorted(plain)]
+        lines += [from_import(module, sorted(members[module])) for module in sorted(members)]
+        standard = [one for one in lines if re.split("[ .]", one)[1] in sys.stdlib_module_names]
+        others = [one for one in lines if one not in standard]
+        return "\n".join("\n".join(group) + "\n" for group in (standard, others) if group)
 
 
-def from_import(module: str, names: Sequence[str]) -> str:
-    if len(line := f"from {module} import {', '.join(names)}\n") <= WIDEST_IMPORT:
+def is_built_in(name: str) -> bool:
+    return hasattr(builtins, name) and not name.startswith("_")
+
+
+def named(name: str, alias: str) -> str:
+    return name if name == alias else f"{name} as {alias}"
+
+
+def from_import(module: str, entries: list[str]) -> str:
+    listed = ", ".join(entries)
+    if len(line := f"from {module} import {listed}") <= WIDTH:
         return line
-    wrapped = textwrap.indent(textwrap.fill(", ".join(names), WIDEST_IMPORT - 4), " " * 4)
-    return f"from {module} import (\n{wrapped},\n)\n"
+    wrapped = textwrap.indent(textwrap.fill(f"{listed},", WIDTH - 4), " " * 4)
+    return f"from {module} import (\n{wrapped}\n)"
+
+
+def under_own_name(definition: str, old: str, new: str) -> str:
+    """Code that makes a function or a class under its true name, and then gives that name back."""
+    other = old if is_built_in(old) else f'globals().get("{old}")'
+    return f"{SPARE_NAME} = {other}\n{definition}\n{new}, {old} = {old}, {SPARE_NAME}"
 
 
 def names_for(symbol: Symbol, name: str) -> Iterator[str]:
     """Its own name; then with its module's in front, in the same style; then numbered."""
-    home = (
-        symbol.file.path.stem if symbol.file else symbol.name.rpartition(".")[0].rpartition(".")[2]
-    )
+    yield name
+    home = symbol.file.path.stem if symbol.file else symbol.name.rpartition(".")[0]
     prefix = "_".join(re.findall("[A-Za-z][A-Za-z0-9]*", home)) or "module"
     if name.isupper():
         longer = f"{prefix.upper()}_{name}"
+    elif name[0].isupper():
+        longer = prefix.title().replace("_", "") + name
     else:
-        longer = prefix.title().replace("_", "") + name if name[0].isupper() else f"{prefix}_{name}"
-    return chain([name, longer], (f"{longer}_{number}" for number in count(2)))
-
-
-def is_optional(file: SourceFile, node: ast.stmt) -> bool:
-    """Whether an import stands directly in a `try` that catches its failure."""
-    attempt = file.parents[node]
-    caught = [
-        ast.unparse(one.type) if one.type else "Exception"
-        for one in getattr(attempt, "handlers", [])
-    ]
-    return node in getattr(attempt, "body", []) and any(
-        kind in handler
-        for handler in caught
-        for kind in ("ImportError", "ModuleNotFoundError", "Exception")
-    )
+        longer = f"{prefix}_{name}"
+    yield longer
+    yield from (f"{longer}_{number}" for number in count(2))

@@ -1,15 +1,17 @@
-"""What a build writes: the script, the same as a notebook, and the metadata for Kaggle's command line."""
+"""What a build writes: the script, the same as a notebook, and the metadata for Kaggle's client."""
 
 import json
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from quora_kernel.bundler.script import bundled_script
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.workbench.catalogue import competition_named
-from quora_kernel.workbench.kernel_text import Kernel, bundled_script
+from quora_kernel.workbench.kernel_text import Kernel
 from quora_kernel.workbench.own_files import write_own
 
 PLACEHOLDER_OWNER = "your-kaggle-username"
@@ -30,20 +32,18 @@ def kernel_metadata(
     recipe: KernelRecipe, kernel_id: str | None, sources: dict[str, Sequence[str]]
 ) -> dict[str, Any]:
     competition = competition_named(recipe.competition)
-    slug = re.sub("[^a-z0-9]+", "-", f"{competition.slug.partition('-')[0]}-{recipe.name}".lower())[
-        :50
-    ].strip("-")
+    title = f"{competition.slug.partition('-')[0]}-{recipe.name}"
+    slug = re.sub("[^a-z0-9]+", "-", title.lower())[:50].strip("-")
     kernel_id = kernel_id or f"{PLACEHOLDER_OWNER}/{slug}"
     if not (match := KERNEL_ID.fullmatch(kernel_id)):
         raise KernelError(
-            f"the kernel id {kernel_id!r} must be OWNER/SLUG, with a slug of 5 to 50 small letters, digits and hyphens"
+            f"the kernel id {kernel_id!r} must be OWNER/SLUG, "
+            "with a slug of 5 to 50 small letters, digits and hyphens"
         )
     for kind, form in SOURCE_FORMS.items():
+        pattern = re.sub("[A-Z]+", r"[\\w.-]+", form.replace("VERSION", r"\d+"))
         for source in sources[kind]:
-            if not re.fullmatch(
-                re.sub("[A-Z]+", lambda word: r"\d+" if word[0] == "VERSION" else r"[\w.-]+", form),
-                source,
-            ):
+            if not re.fullmatch(pattern, source):
                 raise KernelError(f"the {kind} {source!r} must be written {form}")
     on_gpu = recipe.run.device != "cpu"
     return {
@@ -71,10 +71,12 @@ def build(
 ) -> Path:
     """Write kernel.py, kernel.ipynb and kernel-metadata.json, and return the script's path.
 
-    `packages` are ones that you know Kaggle's image to have; `datasets` and `models` are attached to the kernel.
+    `packages` are ones that you know Kaggle's image to have.
+    `datasets` and `models` are attached to the kernel.
     """
     metadata = kernel_metadata(recipe, kernel_id, {"dataset": datasets, "model": models})
-    kernel, folder = Kernel(recipe, packages), Path(output).expanduser()
+    kernel = Kernel(recipe, packages)
+    folder = Path(output).expanduser()
     texts = {
         "kernel.py": kernel.script(),
         "kernel.ipynb": kernel.notebook(),
@@ -86,10 +88,12 @@ def build(
 
 def bundle(script: str | Path, output: str | Path = "dist", packages: Sequence[str] = ()) -> Path:
     """Write any script, with the local modules that it imports, as one file. Returns its path."""
-    script, folder = Path(script).expanduser(), Path(output).expanduser()
+    script = Path(script).expanduser()
+    folder = Path(output).expanduser()
     if not script.is_file():
         raise KernelError(f"there is no file {script}")
     if (folder / script.name).resolve() == script.resolve():
         raise KernelError(f"{script} would be written over itself; choose another --output")
     write_own(folder, {script.name: within_limit(bundled_script(script, packages))})
+    shutil.copymode(script, folder / script.name)  # a shebang needs it to be executable
     return folder / script.name

@@ -1,5 +1,6 @@
 """`quora-kernel bundle`: a bundled script must print what the original prints."""
 
+import os
 import subprocess
 import sys
 
@@ -8,23 +9,7 @@ import pytest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.kernel_files import bundle
-
-
-def lay_out(folder, **modules):
-    for name, source in modules.items():
-        path = folder / f"{name.replace('_in_', '/')}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(source if isinstance(source, bytes) else source.encode())
-    return folder / "main.py"
-
-
-def printed(script):
-    done = subprocess.run(
-        [sys.executable, "-X", "utf8", script], capture_output=True, text=True, encoding="utf-8"
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
+from tests.bundler.support import lay_out, printed
 
 HELPERS = '''"""Helpers."""
 import math, time
@@ -39,13 +24,12 @@ def clean(text):
 
 
 def unused():
-    import not_installed
+    pass
 
 
 if __name__ == "__main__":
     print("helpers ran")
 '''
-FILES = "HERE = __file__\ncount = 0\ndef bump():\n    global count\n    count += 1"
 PROGRAMS = {
     "one name in two files": {
         "main": "import helpers\nSIZE = 9\ndef clean(text):\n    clean = helpers.clean(text)\n"
@@ -110,20 +94,21 @@ def test_a_bundle_prints_what_its_script_prints(name, tmp_path):
     assert bundled.read_bytes().isascii()
 
 
-def test_comments_stay_and_what_is_unused_goes(tmp_path):
-    script = lay_out(
-        tmp_path,
-        helpers=HELPERS,
-        main="from helpers import clean\n\n# The point.\nprint(clean('a'))\n",
-    )
+def test_comments_and_unused_code_stay_and_a_modules_main_guard_goes(tmp_path):
+    source = "from helpers import clean\n\n# The point.\nprint(clean('a'))\n"
+    script = lay_out(tmp_path, helpers=HELPERS, main=source)
     main(["bundle", str(script), "--output", str(tmp_path / "dist")])
     text = (tmp_path / "dist/main.py").read_text()
-    assert [
-        "# why three" in text,
-        "# The point." in text,
-        "unused" in text,
-        "helpers ran" in text,
-    ] == [1, 1, 0, 0]
+    assert all(kept in text for kept in ("# why three", "# The point.", "def unused"))
+    assert "helpers ran" not in text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no shebangs")
+def test_an_executable_script_gives_an_executable_bundle(tmp_path):
+    source = f'#!{sys.executable}\n# Mine.\n"""Text."""\nimport helpers\nprint(__doc__)'
+    script = lay_out(tmp_path, helpers=HELPERS, main=source)
+    script.chmod(0o755)
+    assert subprocess.check_output([bundle(script, tmp_path / "dist")], text=True) == "Text.\n"
 
 
 @pytest.mark.parametrize(
@@ -131,10 +116,6 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
     [
         ("import helpers\nprint(helpers)", r"main.py:2: a flat script has no module helpers"),
         ("from helpers import absent\nabsent()", r"main.py:1: helpers defines no 'absent'"),
-        (
-            "from helpers import SIZE\nSIZE += 1",
-            r"main.py:1: 'SIZE' is imported here and bound again",
-        ),
         ("import importlib\nimportlib.import_module('helpers')", r"main.py:2: a dynamic import"),
         (
             "def f():\n    import rapidfuzz",
@@ -145,10 +126,6 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
             r"main.py:2: rapidfuzz is not among",
         ),
         ("from files import HERE\nprint(HERE)", r"files.py:1: __file__ has no meaning"),
-        (
-            "from files import count\nprint(count)",
-            r"main.py:1: a function rebinds count; read it as files.count",
-        ),
         ("if False:\n    import noisy", r"main.py:2: noisy.py:1 does something as it is imported"),
         ("from . import helpers", r"main.py:1: a relative import"),
         ("\ncaf\xe9 = 1", r"main.py:2: a name here is not ASCII"),
@@ -158,7 +135,7 @@ def test_comments_stay_and_what_is_unused_goes(tmp_path):
 def test_what_cannot_be_inlined_is_an_error_with_file_and_line(source, message, tmp_path):
     with pytest.raises(KernelError, match=message):
         bundle(
-            lay_out(tmp_path, main=source, helpers=HELPERS, files=FILES, noisy="print(1)"),
+            lay_out(tmp_path, main=source, helpers=HELPERS, files="HERE = __file__", noisy="print(1)"),
             tmp_path / "dist",
         )
 
