@@ -18,6 +18,7 @@ from quora_kernel.bundler.symbols import Sources, Symbol, Use
 
 WIDTH = 100
 SPARE_NAME = "_set_aside"
+FOR_OUR_TOOLS = r"(?m)  # (type: ignore\S*|fmt: skip)$"
 
 
 class Bundle(Sources):
@@ -135,9 +136,11 @@ class Bundle(Sources):
                 changes[use.node] = ascii(file.name)
             elif use.symbol.name == "builtins.__doc__" and not file.is_script:
                 changes[use.node] = ascii(file.doc())
+            elif new == use.mention.name and use.node is use.mention.node:
+                continue
             elif isinstance(use.node, ast.Name | ast.Attribute):
                 changes[use.node] = new
-            elif new != use.mention.name:
+            else:
                 renamed[use.node][use.mention.name] = new
         for node in ast.walk(statement.node):
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -156,6 +159,8 @@ class Bundle(Sources):
         after_definition = False
         for statement in statements:
             if code := self.text_of(statement):
+                if statement.file.is_ours:
+                    code = re.sub(FOR_OUR_TOOLS, "", code)
                 is_definition = isinstance(statement.node, Definition)
                 gap = 2 if is_definition or after_definition else min(statement.gap, 2)
                 text += "\n" * gap + code + "\n"

@@ -41,9 +41,10 @@ def check_syntax(file: SourceFile) -> None:
     for node in ast.walk(tree):  # the parser lets these pass, whatever the version
         if getattr(node, "is_lazy", False):
             raise file.error(node, f"`lazy` {TOO_NEW}; import inside a function")
+        element = getattr(node, "elt", None)
+        if isinstance(element, ast.Starred) or (isinstance(node, ast.DictComp) and not node.value):
+            raise file.error(node, f"unpacking in a comprehension {TOO_NEW}")
         match node:
-            case ast.DictComp(value=None) | ast.expr(elt=ast.Starred()):
-                raise file.error(node, f"unpacking in a comprehension {TOO_NEW}")
             case ast.MatchValue(ast.UnaryOp(ast.UAdd())):
                 raise file.error(node, f"a plus sign in a pattern {TOO_NEW}")
 

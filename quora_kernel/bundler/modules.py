@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from importlib.machinery import FrozenImporter, PathFinder
 from importlib.util import find_spec, resolve_name
@@ -17,6 +18,7 @@ HOME_ONLY = f"{PACKAGE.name}.workbench"
 class Modules:
     def __init__(self, packages: Iterable[str]) -> None:
         self.libraries = sys.stdlib_module_names.union(packages)
+        self.editable = cache(editable_root)
         self.files: dict[Path, SourceFile] = {}
         self.order: list[Statement] = []
         self.starred: set[ast.AST] = set()  # the aliases that were put in place of a `*`
@@ -89,7 +91,7 @@ class Modules:
         elif asker.is_ours or top in sys.builtin_module_names or FrozenImporter.find_spec(top):
             return None
         else:
-            roots = [asker.root] if top in self.libraries else [asker.root, *editable_root(top)]
+            roots = [asker.root] if top in self.libraries else [asker.root, *self.editable(top)]
         for root in roots:
             path = root.joinpath(*module.split("."))
             for found in (path / "__init__.py", path.with_suffix(".py"), path):

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,19 +13,10 @@ from quora_kernel.bundler.source_files import SourceFile, Statement
 from quora_kernel.bundler.symbols import Sources, Symbol, Use
 
 # These are matched against what `in_full` returns.
-REFUSED = {
-    r"importlib\.(import_module|reload|util\.spec_from)|builtins\.__import__|runpy\.|pkgutil\.\w+s\(": (
-        "a dynamic import can't be followed; write an import statement"
-    ),
-    r"(sys\.path\.(insert|append|extend)|sys\.path(\[.*)? =|site\.addsitedir)(?!.*(kaggle|\.\.)/input)": (
-        "a change to sys.path can't be followed; keep the modules beside this file"
-    ),
-}
-REFUSED_AMONG_FILES = {
-    r"builtins\.globals\b(?!\(\)(\[.*\]$|\[.*\][(.]|\.get\())|sys\.modules(\[|\.get)|__main__": (
-        "the files will share one namespace; list what you need in a dict"
-    ),
-}
+DYNAMIC_IMPORT = r"importlib\.(import_module|reload|util\.spec_from)|builtins\.__import__|runpy\."
+PATH_CHANGE = r"(sys\.path(\.insert|\.append|\.extend|.* =$)|site\.addsite)(?!.*(/kaggle|\./input))"
+NAMESPACE = r"builtins\.(exec\b|globals\b(?!\(\)\[)|globals.* =$)|sys\.modules(\[|\.get)|__main__"
+OWN_FILE = r"builtins\.__(file|package|spec|path)__"
 HAS_EFFECT = (
     r"builtins\.(print|open|input)|os\.(?!path)|(sys|time|datetime|atexit|subprocess)\."
     r"|.*(rand|seed|read|write|load|set_|basicConfig)"
@@ -69,9 +61,12 @@ def check_import(sources: Sources, file: SourceFile, alias: ast.alias) -> None:
 
 def check_libraries(sources: Sources, statement: Statement) -> None:
     file = statement.file
-    rules = {} if file.is_ours else REFUSED
-    if len(sources.files) > 1 and not file.is_ours:
-        rules = rules | REFUSED_AMONG_FILES
+    rules = {
+        DYNAMIC_IMPORT: "a dynamic import can't be followed; write an import statement",
+        PATH_CHANGE: "a change to sys.path can't be followed; keep the modules beside this file",
+    }
+    if len(sources.files) > 1:
+        rules[NAMESPACE] = "the files will share one namespace; list what you need in a dict"
     for mention in statement.mentions:
         binders = mention.local_binders or file.binders.get(mention.name, [])
         for binder in binders:
@@ -83,12 +78,12 @@ def check_libraries(sources: Sources, statement: Statement) -> None:
         newer = NEWER.match(text)
         if newer and not any(is_guarded(file, one) for one in [mention.node, *binders]):
             raise file.error(mention.node, f"{newer[0].removeprefix('builtins.')} {TOO_NEW}")
-        if re.match(r"builtins\.__(file|package|spec|path)__", text) and not file.is_script:
+        if re.match(OWN_FILE, text) and not file.is_script:
             raise file.error(mention.node, f"{mention.name} has no meaning in a one-file script")
         if mention.eager:  # at the top level, these are all the same
             text = re.sub(r"^builtins\.(vars|locals|dir)\(\)", "builtins.globals()", text)
         for pattern, cause in rules.items():
-            if re.match(pattern, text):
+            if not file.is_ours and re.match(pattern, text):
                 raise file.error(mention.node, cause)
 
 
@@ -128,6 +123,13 @@ def may_run_early(sources: Sources, statement: Statement) -> bool:
     match statement.node:
         case ast.Expr(ast.Call()):
             return False
+        case ast.Import(names) | ast.ImportFrom(names=names):
+            # A library's failure could no longer reach the `try` around the module's import.
+            return not is_guarded(*sources.run_early[statement]) or all(
+                sources.is_local(statement.file, alias)
+                or module_of(statement.file, alias).partition(".")[0] in sys.stdlib_module_names
+                for alias in names
+            )
         case ast.ClassDef(bases=[_, *_]) if sources.users_write("__(init_subclass|subclasses)__"):
             return False
     return all(is_fixed(sources, use, statement) for use in sources.read_by(statement))

@@ -24,7 +24,9 @@ class TreeEditor(ast.NodeTransformer):
     def visit(self, node: Any) -> Any:
         if node in self.changes:
             code = self.changes[node]
-            return ast.parse(code, mode="exec" if isinstance(node, ast.stmt) else "eval").body
+            if isinstance(node, ast.stmt):
+                return ast.parse(code).body
+            return ast.parse(code, mode="eval").body
         names = self.renamed.get(node, {})
         node = copy.copy(node)
         for field, value in ast.iter_fields(node):
@@ -49,7 +51,7 @@ def unescapable_strings(statement: Statement) -> Changes:
 
 
 def edited_text(statement: Statement, changes: Changes, renamed: Renamed) -> str:
-    lines = [line.encode() for line in statement.file.lines]  # columns count bytes
+    lines = list(map(str.encode, statement.file.lines))  # columns count bytes
     for node in sorted(changes, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         before = lines[node.lineno - 1][: node.col_offset]
         after = lines[node.end_lineno - 1][node.end_col_offset :]
@@ -65,7 +67,10 @@ def edited_text(statement: Statement, changes: Changes, renamed: Renamed) -> str
 
 
 def rewritten(statement: Statement, changes: Changes, renamed: Renamed) -> str:
-    """In ASCII. Where the edited text is not the edited tree, as with `f"{x=}"`, that is printed."""
+    """In ASCII. Where the edited text is not the edited tree, as in `f"{x=}"`, that is printed."""
+    text = edited_text(statement, {}, {})
+    if not (changes or renamed or ";" in text) and text.isascii():
+        return text
     changes = {**unescapable_strings(statement), **changes}
     tree = TreeEditor(changes, renamed).visit(ast.Module([statement.node]))
     expected = ast.unparse(tree)

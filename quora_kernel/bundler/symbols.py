@@ -107,8 +107,9 @@ class Sources(Modules):
         own = Symbol(file, name)
         if own not in self.meanings:
             self.meanings[own] = own  # first, as imports may go round in a circle
-            if file.is_ours or name not in self.assigned:
-                self.meanings[own] = self.shared(file, file.binders[name]) or own
+            meaning = self.shared(file, file.binders[name]) or own
+            if isinstance(meaning, str) or file.is_ours or name not in self.assigned:
+                self.meanings[own] = meaning
         return self.meanings[own]
 
     def uses_of(self, statement: Statement) -> list[Use]:

@@ -15,7 +15,7 @@ from nbformat import v4, writes
 from quora_kernel import __version__
 from quora_kernel.bundler.bundle import WIDTH, Bundle
 from quora_kernel.bundler.script import FUTURE, banner, check_annotations, comment
-from quora_kernel.bundler.source_files import PACKAGE, SourceFile, Statement
+from quora_kernel.bundler.source_files import PACKAGE, SourceFile
 from quora_kernel.bundler.symbols import Symbol
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
@@ -119,7 +119,7 @@ class Kernel:
         entry = self.field_for_ours(competition.entry(recipe))
         runner = self.field_for_ours("quora_kernel.runtime.run.run_script")
         plots = competition.notebook_plots(recipe)
-        plotting = f"{self.field_for_ours(f'{plots}.plot_run')}(results)" if plots else ""
+        plotting = self.field_for_ours(f"{plots}.plot_run") + "(results)" if plots else ""
         names = self.finish()
         self.runner = runner.format(*names)
         self.arguments = [entry.format(*names), spelled.format(*names), "SETTINGS"]
@@ -184,19 +184,16 @@ class Kernel:
 
         placed, late = self.bundle.in_order(rank)
         for file, statements in groupby(placed, lambda statement: statement.file):
-            part = Part(titles.get(file.name, file.shown), file.about or "", self.code(statements))
+            code = self.bundle.joined(statements)
+            part = Part(titles.get(file.name, file.shown), file.about or "", code)
             if file.name == PACKAGE.name:  # the version needs no section of its own
-                self.imports += f"\n{part.code}"
+                self.imports += f"\n{code}"
             elif rank(file) >= len(titles):
                 self.machinery.setdefault(folder_of(file), []).append(part)
-            elif part.code:
+            elif code:
                 self.method.append(part)
-        code = self.code(late)
+        code = self.bundle.joined(late)
         self.late = f"{ON_LATE_CODE}{code}\n\n" if code else ""
-
-    def code(self, statements: Iterable[Statement]) -> str:
-        """Without the comments that are for tools, and not for a reader."""
-        return re.sub(r"(?m)  # (type: ignore\S*|fmt: skip)$", "", self.bundle.joined(statements))
 
     def call(self, *more: str) -> str:
         arguments = "".join(f"    {argument},\n" for argument in [*self.arguments, *more])
@@ -237,7 +234,9 @@ class Kernel:
             add(f"## {part.title}", part.about, part.code)
         folders = ["\n\n".join(one.section() for one in parts) for parts in self.machinery.values()]
         if self.plots:
-            folders.append(f"{self.bundle.import_lines(self.plots)}\n\n{self.code(self.plots)}")
+            folders.append(
+                f"{self.bundle.import_lines(self.plots)}\n\n{self.bundle.joined(self.plots)}"
+            )
         guide = f"It is folded. {ON_MACHINERY}\n\n```\n{self.map()}\n```"
         add("## The machinery", guide, *folders, folded=True)
         add("## The run", ON_THE_RUN, self.late + self.call() + self.plotting)

@@ -58,7 +58,8 @@ ALIKE = {
         "pack_in_part": "A = 1\nB = 2",
     },
     "a setting changed between two imports": {
-        "main": "import config, a\nconfig.SIZE = 2\nimport b\nprint(a.size(), b.size(), config.SIZE)",
+        "main": "import config, a\nconfig.SIZE = 2\nimport b\n"
+        "print(a.size(), b.size(), config.SIZE)",
         "config": "SIZE = 1",
         "a": "from config import SIZE\ndef size(): return SIZE",
         "b": "from config import SIZE\ndef size(): return SIZE",
@@ -67,6 +68,11 @@ ALIKE = {
         "main": "import a, b\na.clean = str.upper\nprint(a.run(), b.clean('x'))",
         "a": "from b import clean\ndef run(): return clean('x')",
         "b": "def clean(text): return text",
+    },
+    "an attribute with a module's name": {
+        "main": "import argparse, config\nargs = argparse.Namespace()\n"
+        "args.config = config.SIZE\nprint(args)",
+        "config": "SIZE = 1",
     },
     "a name that a function rebinds": {
         "main": "from a import count, bump\ndef now():\n    from a import count\n    bump()\n"
@@ -84,7 +90,8 @@ ALIKE = {
         "@step\ndef lower(): pass\n@step\ndef max(): pass",
     },
     "a renamed function that is pickled": {
-        "main": "import pickle, a\ndef f(): return 1\nprint(pickle.loads(pickle.dumps(a.f))(), f())",
+        "main": "import pickle, a\ndef f(): return 1\n"
+        "print(pickle.loads(pickle.dumps(a.f))(), f())",
         "a": "def f(): return 2",
     },
     "names looked up by text, which stay": {
@@ -154,6 +161,7 @@ REFUSED = {
     "eval, with an alias": ("from a import f as g\neval('g')", "f = 1", "main.py:2: g is looked"),
     "a query": ("x = 1\nimport a", "x = 2\ndef f(t): t.query('y > @x')", "a.py:2: x is looked"),
     "a list of the globals": ("import a\nprint(list(globals()))", "", "main.py:2: the files will"),
+    "a write to the globals": ("import a\nglobals()['x'] = 1", "", "main.py:2: the files will"),
     "a list of the top level": ("import a\nprint(dir())", "", "main.py:2: the files will"),
     "getattr of the module itself": (
         "import a",
@@ -175,7 +183,11 @@ REFUSED = {
         "from collections import namedtuple\nP = namedtuple('P', 'x')",
         "a.py:2: P is looked up by text",
     ),
-    "a class's module": ("import a\nprint(a.A.__module__)", "class A: pass", "main.py:2: in a flat"),
+    "a class's module": (
+        "import a\nprint(a.A.__module__)",
+        "class A: pass",
+        "main.py:2: in a flat",
+    ),
     "sys.path": ("import sys\nsys.path.insert(0, 'lib')\nimport a", "", "main.py:2: a change to"),
     "sys.path by another name": ("from sys import path\npath[:0] = ['lib']", "", "main.py:2: a ch"),
     "a dynamic import in a function": (
@@ -188,6 +200,11 @@ REFUSED = {
         "if True:\n    raise ImportError",
         "main.py:3: a.py:1 does something",
     ),
+    "a fallback for a module whose library may be missing": (
+        "try:\n    import a\nexcept ImportError:\n    pass",
+        "import os\nimport lightgbm",
+        "main.py:2: a.py:2 does something",
+    ),
     "a fallback from module to module": (
         "try:\n    import a as impl\nexcept ImportError:\n    import b as impl",
         "",
@@ -197,7 +214,11 @@ REFUSED = {
     "a late import that draws numbers": (LAZILY, "import random\nX = random.random()", EARLY),
     "a late import that registers": (LAZILY, "import b\n@b.STEPS.append\ndef f(): pass", "a.py:3"),
     "a late import that sets an item": (LAZILY, "import b\nb.STEPS[:] = [1]", EARLY),
-    "a computed __all__": ("from a import *", "__all__ = []\n__all__.append('x')", "main.py:1: can"),
+    "a computed __all__": (
+        "from a import *",
+        "__all__ = []\n__all__.append('x')",
+        "main.py:1: can",
+    ),
     "an import of the script": ("import a", "\nimport main", "a.py:2: this would run the script"),
     "annotations that are read, and one that looks ahead": (
         "import a\nprint(a.A.__annotations__)",
@@ -217,4 +238,6 @@ def test_what_would_behave_otherwise_is_refused(name, tmp_path):
 
 def test_a_path_to_an_attached_data_set_is_allowed(tmp_path):
     source = "import sys\nsys.path.append('/kaggle/input/tools')\nimport tools"
-    assert source in bundle(lay_out(tmp_path, main=source), tmp_path / "dist", ["tools"]).read_text()
+    assert (
+        source in bundle(lay_out(tmp_path, main=source), tmp_path / "dist", ["tools"]).read_text()
+    )

@@ -36,48 +36,58 @@ PROGRAMS = {
         "    return clean, SIZE\nprint(clean(' a '), max(1, 2))",
     },
     "aliases": {
-        "main": "import helpers as h, json\nfrom helpers import clean as tidy, SIZE as N\nfrom time import time\n"
+        "main": "import helpers as h, json\nfrom helpers import clean as tidy, SIZE as N\n"
+        "from time import time\n"
         "p = 1\nprint(tidy('a'), h.SIZE, N, p, time() > 0, json.dumps(1))",
     },
     "stars": {
-        "main": "from helpers import *\nfrom math import *\nprint(clean('a'), floor(pi), pow(2, 2), max)",
+        "main": "from helpers import *\nfrom math import *\n"
+        "print(clean('a'), floor(pi), pow(2, 2), max)",
     },
     "imports in functions and under try": {
         "main": "def f():\n    from helpers import clean\n    import helpers, os\n"
-        "    return clean('a'), helpers.SIZE, os.sep\ntry:\n    import rapidfuzz_not\nexcept ImportError:\n"
+        "    return clean('a'), helpers.SIZE, os.sep\ntry:\n    import rapidfuzz_not\n"
+        "except ImportError:\n"
         "    rapidfuzz_not = 0\nprint(f(), rapidfuzz_not)",
     },
     "packages": {
         "main": "import pack.deep\nfrom pack import other, VERSION\nfrom loose import part\n"
         "print(pack.deep.VALUE, other.VALUE, VERSION, part.NAME)",
         "pack_in___init__": "VERSION = 1\nprint('first')",
-        "pack_in_deep": "from . import other\nfrom .other import VALUE as V\nVALUE = V + other.VALUE",
+        "pack_in_deep": "from . import other\nfrom .other import VALUE as V\n"
+        "VALUE = V + other.VALUE",
         "pack_in_other": "VALUE = 2",
         "loose_in_part": "NAME = __name__",
     },
     "a cycle, and the order of effects": {
         "main": "print(0)\nimport one\nprint(one.f(), one.TABLE)",
-        "one": "import two\nTABLE = {}\nTABLE['a'] = 1\ndef f():\n    return two.g()\nX = 5\nprint(1)",
+        "one": "import two\nTABLE = {}\nTABLE['a'] = 1\ndef f():\n    return two.g()\nX = 5\n"
+        "print(1)",
         "two": "import one\ndef g():\n    return one.X\nprint(2)",
     },
     "scopes": {
         "main": "import other\nsize = count = 1\nclass A:\n    size = size + 1\n"
         "print(A.size, other.A.size, other.bump(), other.bump(), count, other.squares)",
-        "other": "size, count = 5, 0\nclass A:\n    size = size + 1\n    def f(self, size=size): return size\n"
-        "def bump():\n    global count\n    count += 1\n    return count, f'''\n{size!r:>{size}}'''\n"
+        "other": "size, count = 5, 0\nclass A:\n    size = size + 1\n"
+        "    def f(self, size=size): return size\n"
+        "def bump():\n    global count\n    count += 1\n    return count, f'''\n"
+        "{size!r:>{size}}'''\n"
         "squares = [size * size for size in range(size)]",
     },
     "text that is not ASCII": {
         "main": "import re\n# caf\xe9\n"
-        'TABLE = {"\u2019": "\'", "\\\\\xe9": r"[\u2019\\d]", "\U0001f600": f"{1}\u4e2d"}; X = rf"\\d\xe9{2}"\n'
+        'TABLE = {"\u2019": "\'", "\\\\\xe9": r"[\u2019\\d]", "\U0001f600": f"{1}\u4e2d"}; '
+        'X = rf"\\d\xe9{2}"\n'
         "print(TABLE, X)",
     },
     "as Windows saves it": {
-        "main": b"\xef\xbb\xbffrom helpers import clean\r\nTEXT = '''a\r\nimport os\r\n'''\r\nprint(clean(TEXT))\r\n",
+        "main": b"\xef\xbb\xbffrom helpers import clean\r\nTEXT = '''a\r\nimport os\r\n'''\r\n"
+        b"print(clean(TEXT))\r\n",
     },
     "a renamed function's own name, and a quote in an f-string": {
         "main": "def clean(): pass\nimport steps\nprint(steps.STEPS['clean']('it\u2019s'))",
-        "steps": "def clean(t): return f\"{t.replace('\u2019', '')}?\"\nSTEPS = {clean.__name__: clean}",
+        "steps": "def clean(t): return f\"{t.replace('\u2019', '')}?\"\n"
+        "STEPS = {clean.__name__: clean}",
     },
     "a main guard and future imports": {
         "main": "from __future__ import annotations\nx: Later = 1\ndef main():\n    print(x, y)\n"
@@ -135,7 +145,9 @@ def test_an_executable_script_gives_an_executable_bundle(tmp_path):
 def test_what_cannot_be_inlined_is_an_error_with_file_and_line(source, message, tmp_path):
     with pytest.raises(KernelError, match=message):
         bundle(
-            lay_out(tmp_path, main=source, helpers=HELPERS, files="HERE = __file__", noisy="print(1)"),
+            lay_out(
+                tmp_path, main=source, helpers=HELPERS, files="HERE = __file__", noisy="print(1)"
+            ),
             tmp_path / "dist",
         )
 

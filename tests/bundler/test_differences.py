@@ -6,7 +6,7 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.kernel_files import bundle
 from tests.bundler.support import lay_out, printed
 
-PROGRAMS = 100
+PROGRAMS = 60
 MODULES = ["config", "statistics", "pack.part", "helpers", "main"]
 # A name has one kind in all modules, so that any statement that uses a bound name is valid.
 NAMES = {

@@ -86,7 +86,9 @@ def test_they_do_in_a_notebook_too_where_an_edited_cell_takes_effect(run, tmp_pa
 
 def test_a_kernel_has_no_file_that_another_recipe_loaded(run, tmp_path):
     recipe = load_recipe(ROOT / "examples/focal.py")
-    load_recipe(lay_out(tmp_path, **FILES | {"config": "from functools import partial\nSUFFIX = 1"}))
+    load_recipe(
+        lay_out(tmp_path, **FILES | {"config": "from functools import partial\nSUFFIX = 1"})
+    )
     script = Kernel(recipe).script()
     assert "SUFFIX" not in script
     assert run(script).methods[0].loss.keywords == {"gamma": 2}
