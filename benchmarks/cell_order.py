@@ -20,7 +20,6 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_speeds, print_table
-from quora_kernel.extras.cell_order.competition import kendall_tau
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells
 from quora_kernel.extras.cell_order.fitting import order_by_rank
 from quora_kernel.extras.cell_order.notebooks import Notebook, notebook_files, read_notebook
@@ -30,15 +29,15 @@ from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import product_dtype
 from quora_kernel.runtime.options import parse_assignments
 from quora_kernel.runtime.tables import read_by_key
+from quora_kernel.workbench.extras.cell_order import kendall_tau
 from quora_kernel.workbench.kernel_files import build
 
 Orders = Mapping[str, Sequence[str]]
 
 
 def read_orders(path: Path) -> Orders:
-    return {
-        name: order.split() for name, (_, (order,)) in read_by_key(path, "id", "cell_order").items()
-    }
+    rows = read_by_key(path, "id", "cell_order")
+    return {name: order.split() for name, (_, (order,)) in rows.items()}
 
 
 def before_most_similar(notebook: Notebook, cells: Cells) -> list[str]:
@@ -55,20 +54,16 @@ def encode_all(notebooks: Sequence[Notebook], recipe: CellOrder, dtype: torch.dt
 
 def compare_speed(notebooks: Sequence[Notebook], recipe: CellOrder) -> None:
     encoder = CellEncoder(recipe, "cpu", torch.float32).encoder
-    texts = [
-        text
-        for cells in prepare_notebooks(notebooks, recipe.words, likeness=False)
-        for text in cells.texts
-    ]
+    prepared = prepare_notebooks(notebooks, recipe.words, likeness=False)
+    texts = [text for cells in prepared for text in cells.texts]
     whole = encoder.load(encoder.library.AutoModel)
     began = time.perf_counter()
     with torch.no_grad():
         for text in texts:
-            whole(
-                **encoder.tokenizer(
-                    text, truncation=True, max_length=recipe.max_tokens, return_tensors="pt"
-                )
+            tokens = encoder.tokenizer(
+                text, truncation=True, max_length=recipe.max_tokens, return_tensors="pt"
             )
+            whole(**tokens)
     seconds = {"The encoder in fp32, one cell at a time": time.perf_counter() - began}
     for dtype in (product_dtype(recipe, "cpu"), torch.float32):
         began = time.perf_counter()
@@ -87,10 +82,8 @@ def compare_orders(folder: Path, notebooks: Sequence[Notebook], recipe: CellOrde
         one.id: before_most_similar(one, cells)
         for one, cells in zip(notebooks, encoded, strict=True)
     }
-    given, truth = (
-        {one.id: one.cell_ids() for one in notebooks},
-        read_orders(folder / "test_orders.csv"),
-    )
+    given = {one.id: one.cell_ids() for one in notebooks}
+    truth = read_orders(folder / "test_orders.csv")
 
     def tau(orders: Orders, names: Sequence[str]) -> float:
         return kendall_tau([orders[name] for name in names], [truth[name] for name in names])
@@ -99,23 +92,19 @@ def compare_orders(folder: Path, notebooks: Sequence[Notebook], recipe: CellOrde
     for name, (_, (path,)) in read_by_key(folder / "sources.csv", "id", "path").items():
         if name in truth:
             groups[Path(path).parts[0]].append(name)
-    rows = [
-        [
-            group,
-            str(len(names)),
-            *(f"{tau(orders, names):.3f}" for orders in (given, similar, ours)),
-        ]
-        for group, names in groups.items()
-    ]
-    print_table(
-        ["Projects", "Notebooks", "As given", "Before the most similar", "The kernel"], rows
-    )
+    rows = []
+    for group, names in groups.items():
+        scores = [f"{tau(orders, names):.3f}" for orders in (given, similar, ours)]
+        rows.append([group, str(len(names)), *scores])
+    header = ["Projects", "Notebooks", "As given", "Before the most similar", "The kernel"]
+    print_table(header, rows)
+
     draws = (random.Random(seed).choices(list(truth), k=len(truth)) for seed in range(1000))
-    low, high = np.quantile(
-        [tau(ours, names) - tau(similar, names) for names in draws], [0.025, 0.975]
-    )
+    gains = [tau(ours, names) - tau(similar, names) for names in draws]
+    low, high = np.quantile(gains, [0.025, 0.975])
     print(
-        f"Over the most similar, 95% of resampled sets of notebooks gain from {low:+.3f} to {high:+.3f}.\n"
+        "Over the most similar, 95% of resampled sets of notebooks "
+        f"gain from {low:+.3f} to {high:+.3f}.\n"
     )
 
 

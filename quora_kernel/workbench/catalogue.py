@@ -21,8 +21,8 @@ DEFAULT_RECIPE = "stats-gru"
 # Each module defines COMPETITION. The name of any but Quora is also that of its one recipe.
 COMPETITIONS = {
     "quora": "quora_kernel.workbench.quora",
-    "pronouns": "quora_kernel.extras.pronouns.competition",
-    "cell-order": "quora_kernel.extras.cell_order.competition",
+    "pronouns": "quora_kernel.workbench.extras.pronouns",
+    "cell-order": "quora_kernel.workbench.extras.cell_order",
 }
 EXTRA_RECIPES = list(COMPETITIONS)[1:]
 

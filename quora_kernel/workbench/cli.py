@@ -1,9 +1,8 @@
-"""The `quora-kernel` command. Each subcommand imports what it needs, since torch takes seconds."""
+"""The `quora-kernel` command. Most imports are lazy, since torch takes seconds."""
 
-import argparse
-import atexit
-import gc
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from quora_kernel import __version__
@@ -17,147 +16,112 @@ from quora_kernel.workbench.catalogue import (
     recipe_name,
     recipe_names,
 )
+lazy from quora_kernel.runtime.workers import scratch_folder
+lazy from quora_kernel.workbench.demo_data import NOTICE, write_demo_data
+lazy from quora_kernel.workbench.dry_run import dry_run
+lazy from quora_kernel.workbench.extras.conversion import convert_notebooks
+lazy from quora_kernel.workbench.kernel_files import build, bundle
+lazy from quora_kernel.workbench.predicting import check_files, load_model, predict
+lazy from quora_kernel.workbench.scoring import describe_scores, score
+lazy from quora_kernel.workbench.validation.ablation import ablate
+lazy from quora_kernel.workbench.validation.running import cross_validate
 
 
-def chosen_recipe(given: argparse.Namespace) -> KernelRecipe:
+def chosen_recipe(given: Namespace) -> KernelRecipe:
     return load_recipe(given.recipe, given.config, parse_assignments(given.set))
 
 
-def build_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.kernel_files import build
-
+def build_command(given: Namespace) -> None:
     recipe = chosen_recipe(given)
     script = build(recipe, given.output, given.kernel_id, given.package, given.dataset, given.model)
     print(f"Wrote {script} (paste this), kernel.ipynb and kernel-metadata.json.")
     if not given.kernel_id:
         print("To use `kaggle kernels push`, build with --kernel-id OWNER/SLUG.")
-    needed = competition_named(recipe.competition).attachments(recipe)
-    if sum(map(len, needed.values())) > len(given.dataset) + len(given.model):
-        listed = "; ".join(f"{what} (--{kind})" for kind, whats in needed.items() for what in whats)
+    attachments = competition_named(recipe.competition).attachments(recipe)
+    needed = [f"{what} (--{kind})" for kind, whats in attachments.items() for what in whats]
+    if len(needed) > len(given.dataset + given.model):
+        listed = "; ".join(needed)
         print(f"On Kaggle it also needs: {listed}. Attach them there, or name them to `build`.")
 
 
-def bundle_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.kernel_files import bundle
-
+def bundle_command(given: Namespace) -> None:
     print(f"Wrote {bundle(given.script, given.output, given.package)}.")
 
 
-def dry_run_command(given: argparse.Namespace) -> None:
-    from quora_kernel.runtime.workers import scratch_folder
-    from quora_kernel.workbench.dry_run import dry_run
-    from quora_kernel.workbench.kernel_files import build
-
+def dry_run_command(given: Namespace) -> None:
     if given.kernel and (given.recipe or given.config or given.set):
         raise KernelError(
             "--kernel runs a file as it is, so it can't go with --recipe, --config or --set"
         )
     with scratch_folder() as scratch:
+        kernel = given.kernel or build(chosen_recipe(given), scratch, packages=given.package)
         result = dry_run(
-            given.kernel or build(chosen_recipe(given), scratch, packages=given.package),
-            given.input,
-            given.rows,
-            given.train_rows,
-            given.test_rows,
+            kernel, given.input, given.rows, given.train_rows, given.test_rows, given.python
         )
     print(f"\n{result}")
     if not result.projection.fits():
         raise SystemExit(1)
 
 
-def predict_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.predicting import check_files, load_model, predict
-
+def predict_command(given: Namespace) -> None:
     check_files(given.texts, given.input, given.output)
-    for_a_few = (
-        {"engine": "padded"} if given.texts and not given.explain else {}
-    )  # which has nothing to compile
-    model = load_model(
-        given.model, given.recipe, settings := for_a_few | parse_assignments(given.set)
-    )
-    predict(
-        model,
-        given.texts,
-        given.input,
-        given.output,
-        given.explain,
-        needs_id="id_column" in settings,
-    )
+    settings = parse_assignments(given.set)
+    if given.texts and not given.explain:
+        settings.setdefault("engine", "padded")  # a few texts are not worth compiling for
+    model = load_model(given.model, given.recipe, settings)
+    needs_id = "id_column" in settings
+    predict(model, given.texts, given.input, given.output, given.explain, needs_id=needs_id)
 
 
-def score_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.scoring import describe_scores, score
-
+def score_command(given: Namespace) -> None:
     print(describe_scores(score(given.submission, given.solution, given.probabilities)))
 
 
-def demo_data_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.demo_data import NOTICE, write_demo_data
-
+def demo_data_command(given: Namespace) -> None:
     print(f"Wrote {write_demo_data(given.folder)}. {NOTICE}", end="")
 
 
-def convert_notebooks_command(given: argparse.Namespace) -> None:
-    from quora_kernel.extras.cell_order.conversion import convert_notebooks
-
-    print(
-        convert_notebooks(
-            given.source, given.output, given.test_share, given.seed, given.skip_malformed
-        )
+def convert_notebooks_command(given: Namespace) -> None:
+    conversion = convert_notebooks(
+        given.source, given.output, given.test_share, given.seed, given.skip_malformed
     )
+    print(conversion)
 
 
-def cv_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.validation.running import cross_validate
-
+def cv_command(given: Namespace) -> None:
+    recipe = chosen_recipe(given)
+    folder = Path(given.output)
     study = cross_validate(
-        chosen_recipe(given),
-        given.input,
-        given.output,
-        given.folds,
-        given.scheduler,
-        given.rule,
-        given.tune_weights,
+        recipe, given.input, folder, given.folds, given.scheduler, given.rule, given.tune_weights
     )
-    print(
-        f"\n{study}\nWrote {Path(given.output, 'tuned.toml')} and {Path(given.output, 'report.html')}."
-    )
+    print(f"\n{study}\nWrote {folder / 'tuned.toml'} and {folder / 'report.html'}.")
 
 
-def ablate_command(given: argparse.Namespace) -> None:
-    from quora_kernel.workbench.validation.ablation import ablate
-
+def ablate_command(given: Namespace) -> None:
     recipe = chosen_recipe(given)
     others = {
         " ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set
     }
+    settings = {"seed": recipe.run.seed} | parse_assignments(given.set)
+    default = recipe_name(given.recipe, given.config)
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
-        others[other] = load_recipe(
-            name,
-            config,
-            {"seed": recipe.run.seed} | parse_assignments(given.set),
-            recipe_name(given.recipe, given.config),
-        )
+        others[other] = load_recipe(name, config, settings, default)
     table = ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
-    print(
-        f"\n{table.to_string(index=False)}\nWrote {Path(given.output, 'ablation.html')}, and a TOML file for each line."
-    )
+    print(f"\n{table.to_string(index=False)}")
+    print(f"Wrote {Path(given.output, 'ablation.html')}, and a TOML file for each line.")
 
 
 def whole_number(text: str) -> int:
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
     return int(text)
 
 
-def make_parser() -> argparse.ArgumentParser:
-    recipe = argparse.ArgumentParser(add_help=False)
-    recipe.add_argument(
-        "--recipe",
-        metavar="NAME",
-        help=f"{', '.join([*recipe_names(), 'FILE.py', 'a blend A+B', *EXTRA_RECIPES])} (default: {DEFAULT_RECIPE})",
-    )
+def make_parser() -> ArgumentParser:
+    recipe = ArgumentParser(add_help=False)
+    names = ", ".join([*recipe_names(), "FILE.py", "a blend A+B", *EXTRA_RECIPES])
+    recipe.add_argument("--recipe", metavar="NAME", help=f"{names} (default: {DEFAULT_RECIPE})")
     recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
     recipe.add_argument(
         "--set",
@@ -167,7 +131,7 @@ def make_parser() -> argparse.ArgumentParser:
         default=[],
         help="settings, applied last",
     )
-    packages = argparse.ArgumentParser(add_help=False)
+    packages = ArgumentParser(add_help=False)
     packages.add_argument(
         "--package",
         metavar="NAME",
@@ -175,9 +139,9 @@ def make_parser() -> argparse.ArgumentParser:
         default=[],
         help="you know that Kaggle's image has it",
     )
-    data = argparse.ArgumentParser(add_help=False)
+    data = ArgumentParser(add_help=False)
     data.add_argument("--input", metavar="DIR", required=True, help="the competition's files")
-    folds = argparse.ArgumentParser(add_help=False)
+    folds = ArgumentParser(add_help=False)
     folds.add_argument(
         "--output",
         metavar="DIR",
@@ -187,17 +151,15 @@ def make_parser() -> argparse.ArgumentParser:
     folds.add_argument("--folds", metavar="K", type=whole_number, default=5, help="(default: 5)")
     folds.add_argument("--scheduler", metavar="ADDRESS", help="run the fits on this Dask cluster")
 
-    parser = argparse.ArgumentParser(
-        prog="quora-kernel", description="Build, try and tune Kaggle kernels."
-    )
+    parser = ArgumentParser(prog="quora-kernel", description="Build, try and tune Kaggle kernels.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
         name: str,
-        run: Callable[[argparse.Namespace], None],
+        run: Callable[[Namespace], None],
         about: str,
-        *parents: argparse.ArgumentParser,
+        *parents: ArgumentParser,
     ) -> Callable[..., object]:
         subparser = commands.add_parser(name, help=about, description=about, parents=parents)
         subparser.set_defaults(run=run)
@@ -236,6 +198,7 @@ def make_parser() -> argparse.ArgumentParser:
         packages,
     )
     add("--kernel", metavar="FILE", help="run this generated file instead of building one")
+    add("--python", metavar="PATH", help="the interpreter to run it under (default: this one)")
     add(
         "--rows",
         metavar="N",
@@ -255,7 +218,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add(
         "--rule",
-        help="pooled, least-loss, least-loss-rank or expected-f1 (default: for the recipe's threshold)",
+        help="pooled, least-loss, least-loss-rank or expected-f1 "
+        "(default: for the recipe's threshold)",
     )
     add("--tune-weights", action="store_true", help="also tune the weights of a blend's parts")
 
@@ -345,23 +309,14 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    given, rest = (parser := make_parser()).parse_known_args(arguments)
-    before_dashes = rest[: [*rest, "--"].index("--")]
-    if given.run is predict_command and not any(
-        word.startswith("-") and " " not in word for word in before_dashes
-    ):
-        given.texts += [
-            word for word in rest if word != "--"
-        ]  # argparse takes none that follow an option
+    parser = make_parser()
+    given, rest = parser.parse_known_args(arguments)
+    before_dashes = takewhile(lambda word: word != "--", rest)
+    has_option = any(word.startswith("-") and " " not in word for word in before_dashes)
+    if given.run is predict_command and not has_option:
+        # argparse takes only the first unbroken run of texts.
+        given.texts += [word for word in rest if word != "--"]
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if given.run in (
-        cv_command,
-        ablate_command,
-    ):  # they import much, and leave all training to workers
-        gc.set_threshold(1_000_000)
-    atexit.register(
-        gc.freeze
-    )  # or Python would spend half a second on torch's objects as it leaves
     with exit_on_failure():
         given.run(given)

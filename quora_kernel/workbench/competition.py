@@ -1,10 +1,9 @@
 """What the workbench has to know of a competition."""
 
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
@@ -12,13 +11,10 @@ from quora_kernel.runtime.tables import parse_number, read_by_key
 from quora_kernel.training.projection import Projection
 
 SCORED_SHARE = 0.2  # of a dry run's rows
-Row = TypeVar("Row")
-Spell = Callable[
-    [object], str
-]  # takes a class or a function into the kernel, and gives its name there
-SettingLines = Callable[
-    [Sequence[Any], Mapping[str, Sequence[str]], str], str
-]  # (dataclasses, keys by group, indent)
+# Takes a class or a function into the kernel, and gives its name there.
+Spell = Callable[[object], str]
+# (dataclasses, keys by group, indent)
+SettingLines = Callable[[Sequence[Any], Mapping[str, Sequence[str]], str], str]
 
 
 @dataclass(frozen=True)
@@ -39,52 +35,27 @@ class Competition:
     slug: str
     recipe: KernelRecipe  # the default
     entry: Callable[[Any], str]  # the kernel's function, with its module
-    columns: tuple[
-        str, ...
-    ]  # any of them shows that a submission or a solution is this competition's
+    columns: tuple[str, ...]  # any of them marks a submission or a solution as this competition's
     sample_rows: int
-    # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution file to write)
+    # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution to write)
     lay_out_sample: Callable[[str, Mapping[str, Any], int, Path, Path], Sample]
     score: Callable[[Path, Path], dict[str, float]]  # (submission, solution)
     project: Callable[[Mapping[str, Any], int, int, float], Projection]
 
-    # How its kernel reads: what it is, whose it is and what it scored; and the modules to show first, with headings.
-    about: Callable[[Any], str]
-    method_modules: Callable[[Any], dict[str, str]]
+    about: Callable[[Any], str]  # what its kernel is, whose it is and what it scored
+    method_modules: Callable[[Any], dict[str, str]]  # those to show first, with their headings
     # What must be attached to it on Kaggle, in words, under "dataset" or "model".
     attachments: Callable[[Any], dict[str, list[str]]] = lambda recipe: {}
+
     # The defaults of the rest suit a recipe that is only its settings.
     setting_lines: Callable[[Any, SettingLines], str] = lambda recipe, lines: lines(
         [recipe], {"": list(recipe.settings())}, " " * 4
     )
-    spell: Callable[[Any, Spell], str] = lambda recipe, spell: (
-        f"{spell(type(recipe))}()"
-    )  # an expression that SETTINGS completes
-    left_out: Callable[[Any], dict[str, list[str]]] = (
-        lambda recipe: {}
-    )  # the optional parts it lacks, with their modules
+    # An expression for the recipe, which SETTINGS completes.
+    spell: Callable[[Any, Spell], str] = lambda recipe, spell: f"{spell(type(recipe))}()"
+    # The optional parts that it lacks, with their modules.
+    left_out: Callable[[Any], dict[str, list[str]]] = lambda recipe: {}
     notebook_plots: Callable[[Any], str] = lambda recipe: ""  # a module that defines `plot_run`
-
-
-def draw_sample(labelled: Sequence[Row], rows: int) -> tuple[list[Row], list[Row]]:
-    """`rows` of them at random, or all for 0: those to train on, and those to score."""
-    sample = random.Random(0).sample(labelled, min(rows or len(labelled), len(labelled)))
-    scored = max(1, round(SCORED_SHARE * len(sample)))
-    return sample[scored:], sample[:scored]
-
-
-def scaled_stages(
-    record: Mapping[str, Any],
-    growth: Mapping[str, float],
-    train_rows: int,
-    test_rows: int,
-    budget_seconds: float,
-) -> Projection:
-    """Each stage takes `growth` times as long as it did, or as long if it has no entry."""
-    stages = {
-        stage: seconds * growth.get(stage, 1) for stage, seconds in record["stage_seconds"].items()
-    }
-    return Projection(record, train_rows, test_rows, budget_seconds, stages)
 
 
 def cells_for(

@@ -1,4 +1,4 @@
-"""Runs a generated kernel as Kaggle would, on rows whose labels are known, and projects its time."""
+"""Runs a kernel as Kaggle would, on rows whose labels are known, and projects its time."""
 
 import ast
 import json
@@ -34,14 +34,14 @@ class DryRun:
 
     def __str__(self) -> str:
         record = self.projection.record
-        return "\n".join([
-            f"The submission is valid. Trained on {record['train_rows']:,} rows and scored on "
-            f"{record['test_rows']:,}{' (SYNTHETIC data)' * self.synthetic}:",
-            describe_scores(self.scores),
-            "",
-            self.projection.table(),
-            f"Peak memory at the measured size, all processes together: {self.peak_bytes / 1e9:.1f} GB.",
-        ])  # fmt: skip
+        remark = " (SYNTHETIC data)" if self.synthetic else ""
+        return (
+            f"The submission is valid. Trained on {record['train_rows']:,} rows "
+            f"and scored on {record['test_rows']:,}{remark}:\n"
+            f"{describe_scores(self.scores)}\n\n{self.projection.table()}\n"
+            "Peak memory at the measured size, all processes together: "
+            f"{self.peak_bytes / 1e9:.1f} GB."
+        )
 
 
 def family_memory(process: psutil.Process) -> int:
@@ -50,9 +50,10 @@ def family_memory(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         for relative in [process, *process.children(recursive=True)]:
             with suppress(psutil.Error):  # macOS refuses the full map of another process
-                total += (
-                    relative.memory_full_info().pss if psutil.LINUX else relative.memory_info().rss
-                )
+                if psutil.LINUX:
+                    total += relative.memory_full_info().pss
+                else:
+                    total += relative.memory_info().rss
     return total
 
 
@@ -72,7 +73,7 @@ def run_measured(command: Sequence[str | Path], **options: Any) -> tuple[int, in
 
 
 def read_kernel(kernel: Path) -> tuple[Competition, dict[str, Any]]:
-    """The competition whose entry it defines, and its settings, which its owner may have edited."""
+    """The competition whose entry it defines, and its settings, which may have been edited."""
     try:
         body = ast.parse(kernel.read_bytes()).body
         (written,) = (
@@ -92,26 +93,33 @@ def read_kernel(kernel: Path) -> tuple[Competition, dict[str, Any]]:
         ) from None
     functions = [node.name for node in body if isinstance(node, ast.FunctionDef)]
     for competition in competitions():
-        if any(
-            name.endswith(competition.entry(competition.recipe).rpartition(".")[2])
-            for name in functions
-        ):
+        entry = competition.entry(competition.recipe).rpartition(".")[2]
+        if any(name.endswith(entry) for name in functions):
             return competition, settings
     raise KernelError(f"{kernel}: not a generated kernel, as it has no competition's pipeline")
 
 
-def run_in_isolation(kernel: Path, scratch: Path, overrides: dict[str, Any]) -> int:
+def find_interpreter(python: str | Path) -> str:
+    """Its own name for itself, which holds from any folder and stays within its environment."""
+    question = [os.path.expanduser(python), "-I", "-c", "import sys; print(sys.executable)"]
+    with suppress(OSError, UnicodeError, subprocess.CalledProcessError):
+        answer = subprocess.check_output(question, input="", text=True, stderr=subprocess.DEVNULL)
+        if found := shutil.which(answer.strip()):
+            return found
+    raise KernelError(f"{python} is not a working Python interpreter, such as VENV/bin/python")
+
+
+def run_in_isolation(python: str, kernel: Path, scratch: Path, overrides: dict[str, Any]) -> int:
     """From scratch/working, on scratch/input. Returns the peak memory."""
-    script = Path(shutil.copy(kernel, scratch / "kernel.py"))
+    script = shutil.copy(kernel, scratch / "kernel.py")
     # A script's own folder is searched first, so this hides an installed package.
-    (scratch / "quora_kernel.py").write_text(
-        'raise ImportError("Kaggle does not have quora_kernel")\n'
-    )
+    blocker = scratch / "quora_kernel.py"
+    blocker.write_text('raise ImportError("Kaggle does not have quora_kernel")')
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("PYTHON")
     }
     words = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in overrides.items()]
-    command = [sys.executable, str(script), "--input", "../input", "--output", ".", "--set", *words]
+    command = [python, script, "--input", "../input", "--output", ".", "--set", *words]
     status, peak = run_measured(command, cwd=scratch / "working", env=environment)
     if status:
         raise KernelError(f"the kernel failed with exit status {status}")
@@ -124,27 +132,27 @@ def dry_run(
     rows: int | None = None,
     train_rows: int | None = None,
     test_rows: int | None = None,
+    python: str | Path | None = None,
 ) -> DryRun:
-    """Run the script `kernel` on `rows` of the training rows (0 for all), a fifth of them held out."""
+    """Run the script `kernel` on `rows` of the training rows (0 for all), less a fifth to score."""
+    python = find_interpreter(python or sys.executable)
     kernel = Path(kernel).expanduser()
     competition, settings = read_kernel(kernel)
     with scratch_folder() as scratch:
-        folder, working, solution = scratch / "input", scratch / "working", scratch / "solution.csv"
+        folder = scratch / "input"
+        working = scratch / "working"
+        solution = scratch / "solution.csv"
         folder.mkdir()
         working.mkdir()
         wanted = competition.sample_rows if rows is None else rows
         sample = competition.lay_out_sample(str(input), settings, wanted, folder, solution)
-        peak = run_in_isolation(kernel, scratch, {"budget_seconds": NO_BUDGET, **sample.overrides})
+        overrides = {"budget_seconds": NO_BUDGET, **sample.overrides}
+        peak = run_in_isolation(python, kernel, scratch, overrides)
         record = json.loads((working / "run.json").read_text())
         if record["gave_up"]:
             raise KernelError(f"the kernel did not train every model: {record['gave_up'][0]}")
-        scores = score(
-            working / "submission.csv", solution, next(working.glob("probabilities.csv"), None)
-        )
+        probabilities = next(working.glob("probabilities.csv"), None)
+        scores = score(working / "submission.csv", solution, probabilities)
     sizes = train_rows or sample.train_rows, test_rows or sample.test_rows
-    return DryRun(
-        scores,
-        competition.project(record, *sizes, settings["budget_seconds"]),
-        peak,
-        sample.synthetic,
-    )
+    projection = competition.project(record, *sizes, settings["budget_seconds"])
+    return DryRun(scores, projection, peak, sample.synthetic)

@@ -1,129 +1,41 @@
 import math
-import random
 import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
-from transformers import BertConfig, BertModel, BertTokenizerFast
+from transformers import BertConfig, BertModel
 
 from quora_kernel.extras import pace
 from quora_kernel.extras.encoders import Encoder
 from quora_kernel.extras.pronouns import pipeline
 from quora_kernel.extras.pronouns.blending import pronoun_log_loss, tune_blend
-from quora_kernel.extras.pronouns.competition import COMPETITION
 from quora_kernel.extras.pronouns.heads import SpanPairScorer
 from quora_kernel.extras.pronouns.linguistics import candidate_features
 from quora_kernel.extras.pronouns.mentions import MentionReader, align
 from quora_kernel.extras.pronouns.names import renamed, versions_of
-from quora_kernel.extras.pronouns.passages import Passage, read_gap, read_passages
+from quora_kernel.extras.pronouns.passages import read_gap, read_passages
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.extras.pronouns import COMPETITION
 from quora_kernel.workbench.scoring import score
+from tests.extras.inputs import HEADER, SMALL_PRONOUNS, gap_line, passage, write_gap
 from tests.extras.whole_runs import LAYOUTS, run_as_on_kaggle, run_on_sample
 from tests.support import record_in
 
-HEADER = "ID\tText\tPronoun\tPronoun-offset\tA\tA-offset\tA-coref\tB\tB-offset\tB-coref\tURL\n"
-NAMES = ["Ann", "Beth", "Cleo", "Dora"]
-
-
-def passage(marked, url=""):
-    """From a text in which [p:...], [a:...] and [b:...] mark the mentions."""
-    text, spans = "", {}
-    for piece in marked.replace("]", "[").split("["):
-        if piece[1:2] == ":":
-            spans[piece[0]], piece = (len(text), len(text) + len(piece) - 2), piece[2:]
-        text += piece
-    return Passage("id", text, tuple(spans[key] for key in "pab"), url)
-
-
-def gap_line(key, one, label):
-    (pronoun, a, b), starts = one.mentions(), [start for start, _ in one.spans]
-    cells = [
-        key,
-        one.text,
-        pronoun,
-        starts[0],
-        a,
-        starts[1],
-        label == 0,
-        b,
-        starts[2],
-        label == 1,
-        "http://x/y",
-    ]
-    return (
-        "\t".join(str(cell).upper() if isinstance(cell, bool) else str(cell) for cell in cells)
-        + "\n"
-    )
+RECIPE = load_recipe("pronouns", settings=SMALL_PRONOUNS)
 
 
 @pytest.fixture(scope="module")
 def gap(tmp_path_factory):
-    """Synthetic rows in which the pronoun is whoever sings, beside a tiny encoder with random weights."""
-    folder, rng = tmp_path_factory.mktemp("gap"), random.Random(0)
-    lines = []
-    for number in range(200):
-        (a, b), label = rng.sample(NAMES, 2), rng.randrange(2)
-        marked = (
-            f"[a:{a}] sings with [b:{b}] . [p:She] is good"
-            if label == 0
-            else f"with [a:{a}] , [b:{b}] sings . [p:He] is good"
-        )
-        lines.append(gap_line(f"row-{number}", passage(marked), label))
-    (folder / "gap-train.tsv").write_text(HEADER + "".join(lines[:150]))
-    for name in ("gap-development.tsv", "test_stage_1.tsv"):
-        (folder / name).write_text(HEADER + "".join(lines[150:]))
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        "she",
-        "he",
-        "sings",
-        "with",
-        "ann",
-        "##a",
-        "beth",
-        ".",
-        "#",
-        '"',
-    ]
-    (folder / "tiny").mkdir()
-    (folder / "tiny/vocab.txt").write_text("\n".join(words))
-    BertTokenizerFast.from_pretrained(folder / "tiny").save_pretrained(folder / "tiny")
-    torch.manual_seed(0)
-    sizes = {
-        "hidden_size": 16,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 2,
-        "intermediate_size": 16,
-    }
-    BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder / "tiny")
-    return folder
+    return write_gap(tmp_path_factory.mktemp("gap"))
 
 
 @pytest.fixture(scope="module")
 def encoder(gap):
     return Encoder("tiny", "cpu", torch.float32, str(gap))
-
-
-RECIPE = load_recipe(
-    "pronouns",
-    settings={
-        "encoders": ["someone/tiny"],
-        "layers": [-2, -3],
-        "outer_folds": 2,
-        "inner_folds": 2,
-        "batch_size": 8,
-        "epochs": 8,
-        "int8": False,  # nothing to compile
-    },
-)
 
 
 def test_every_occurrence_is_replaced_and_the_offsets_follow():

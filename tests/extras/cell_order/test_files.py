@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
-from quora_kernel.extras.cell_order.competition import kendall_tau
-from quora_kernel.extras.cell_order.conversion import convert_notebooks
 from quora_kernel.extras.cell_order.notebooks import Notebook, find_notebooks, read_notebook
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.workbench.cli import main
+from quora_kernel.workbench.extras.cell_order import kendall_tau
+from quora_kernel.workbench.extras.conversion import convert_notebooks
 from quora_kernel.workbench.scoring import score
 from tests.support import column
 

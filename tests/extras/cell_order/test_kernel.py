@@ -9,8 +9,6 @@ import torch
 from transformers import MPNetModel
 
 from quora_kernel.extras.cell_order import pipeline
-from quora_kernel.extras.cell_order.competition import COMPETITION
-from quora_kernel.extras.cell_order.conversion import write_notebooks
 from quora_kernel.extras.cell_order.encoding import CellEncoder, Cells, shared_meaning
 from quora_kernel.extras.cell_order.fitting import (
     AUXILIARY_WEIGHT,
@@ -27,6 +25,8 @@ from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import start_workers
 from quora_kernel.workbench.catalogue import run_recipe
+from quora_kernel.workbench.extras.cell_order import COMPETITION
+from quora_kernel.workbench.extras.conversion import write_notebooks
 from quora_kernel.workbench.scoring import score
 from tests.extras.whole_runs import LAYOUTS, run_as_on_kaggle, run_on_sample
 from tests.support import column, record_in

@@ -5,24 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from quora_kernel.extras.cell_order.conversion import write_notebooks
 from quora_kernel.extras.cell_order.notebooks import check_order, find_notebooks
 from quora_kernel.extras.cell_order.settings import CellOrder
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.tables import read_by_key
 from quora_kernel.training.projection import Projection
-from quora_kernel.workbench.competition import (
-    Competition,
-    Sample,
-    cells_for,
-    draw_sample,
-    scaled_stages,
-)
+from quora_kernel.workbench.competition import Competition, Sample, cells_for
+from quora_kernel.workbench.extras.conversion import write_notebooks
+from quora_kernel.workbench.extras.samples import draw_sample, scaled_stages
 
 
 def count_inversions(order: Sequence[str], truth: Sequence[str]) -> int:
-    position, inversions = {cell: place for place, cell in enumerate(truth)}, 0
+    position = {cell: place for place, cell in enumerate(truth)}
+    inversions = 0
     seen: list[int] = []
     for cell in order:
         place = bisect(seen, position[cell])
@@ -34,22 +30,23 @@ def count_inversions(order: Sequence[str], truth: Sequence[str]) -> int:
 def kendall_tau(orders: Iterable[Sequence[str]], truths: Sequence[Sequence[str]]) -> float:
     """The competition's score: over all pairs of cells, not a mean over notebooks."""
     inversions = sum(count_inversions(*pair) for pair in zip(orders, truths, strict=True))
-    return 1 - 4 * inversions / max(1, sum(len(truth) * (len(truth) - 1) for truth in truths))
+    ordered_pairs = sum(len(truth) * (len(truth) - 1) for truth in truths)
+    return 1 - 4 * inversions / max(1, ordered_pairs)
 
 
 def score_submission(submission: Path, solution: Path) -> dict[str, float]:
     known = read_by_key(solution, "id", "cell_order")
     rows = cells_for(list(known), submission, "id", "cell_order")
-    orders, truths = [], []
-    for (name, (solution_line, (truth,))), (line, (order,)) in zip(
-        known.items(), rows, strict=True
-    ):
-        truths.append(truth.split())
-        orders.append(order.split())
-        check_order(
-            truths[-1], set(truths[-1]), f"{solution}, line {solution_line}, the order of {name}"
-        )
-        check_order(orders[-1], truths[-1], f"{submission}, line {line}, the order of {name}")
+    orders = []
+    truths = []
+    for name, (line, (submitted,)) in zip(known, rows, strict=True):
+        solution_line, (solved,) = known[name]
+        truth = solved.split()
+        order = submitted.split()
+        check_order(truth, set(truth), f"{solution}, line {solution_line}, the order of {name}")
+        check_order(order, truth, f"{submission}, line {line}, the order of {name}")
+        truths.append(truth)
+        orders.append(order)
     return {"kendall_tau": kendall_tau(orders, truths)}
 
 
@@ -58,11 +55,11 @@ def lay_out_sample(
 ) -> Sample:
     recipe = CellOrder().changed(settings)
     readers, real_test = find_notebooks(given_input, recipe.outside)
-    train, scored = ([read() for read in part] for part in draw_sample(readers, rows))
+    train, scored = draw_sample(readers, rows)
     if not train:
         raise KernelError("a dry run needs two notebooks: one to train on, and one to score")
-    write_notebooks(folder, "train", train, folder / "train_orders.csv")
-    write_notebooks(folder, "test", scored, solution)
+    write_notebooks(folder, "train", [read() for read in train], folder / "train_orders.csv")
+    write_notebooks(folder, "test", [read() for read in scored], solution)
     overrides = {
         "encoder": find_model(recipe.encoder, given_input),
         "translator": recipe.translator and find_model(recipe.translator, given_input),
@@ -82,7 +79,7 @@ def project(
         "train": CellOrder().changed(record["settings"]).steps(train_rows) / record["steps"],
         "predict": test_rows / record["test_rows"],
     }
-    return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
+    return Projection(record, train_rows, test_rows, budget_seconds, scaled_stages(record, growth))
 
 
 def attachments(recipe: CellOrder) -> dict[str, list[str]]:
@@ -93,8 +90,8 @@ def attachments(recipe: CellOrder) -> dict[str, list[str]]:
 
 
 ABOUT = """\
-After the 14th place on the public leaderboard: a transformer reads the frozen vectors of all of a notebook's cells,
-and gives each cell its rank."""
+After the 14th place on the public leaderboard: a transformer reads the frozen vectors of all of a
+notebook's cells, and gives each cell its rank."""
 COMPETITION = Competition(
     title="Google AI4Code",
     slug="AI4Code",

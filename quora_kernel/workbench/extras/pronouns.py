@@ -21,31 +21,20 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.training.projection import Projection
-from quora_kernel.workbench.competition import (
-    Competition,
-    Sample,
-    cells_for,
-    draw_sample,
-    parse_probability,
-    scaled_stages,
-)
+from quora_kernel.workbench.competition import Competition, Sample, cells_for, parse_probability
+from quora_kernel.workbench.extras.samples import draw_sample, scaled_stages
 
 
 def write_passages(path: Path, passages: Sequence[Passage], labelled: bool) -> None:
+    header = PASSAGE_COLUMNS + LABEL_COLUMNS if labelled else PASSAGE_COLUMNS
     rows = []
     for one in passages:
-        mentions = [
-            cell
-            for word, (start, _) in zip(one.mentions(), one.spans, strict=True)
-            for cell in (word, start)
-        ]
-        rows.append([one.id, one.text, *mentions, one.url, one.label == 0, one.label == 1])
-    write_csv(
-        path,
-        dict(
-            zip(PASSAGE_COLUMNS + LABEL_COLUMNS * labelled, zip(*rows, strict=True), strict=False)
-        ),
-    )
+        row: list[object] = [one.id, one.text]
+        for word, (start, _) in zip(one.mentions(), one.spans, strict=True):
+            row += [word, start]
+        rows.append([*row, one.url, one.label == 0, one.label == 1])
+    columns = zip(*rows, strict=True)
+    write_csv(path, dict(zip(header, columns, strict=False)))
 
 
 def lay_out_sample(
@@ -68,21 +57,16 @@ def lay_out_sample(
 def score_submission(submission: Path, solution: Path) -> dict[str, float]:
     """`solution` is a labelled GAP file."""
     passages = read_passages([solution], labelled=True)
-    rows = cells_for(
-        [passage.id for passage in passages], submission, "id", *map(str.lower, CLASSES)
-    )
-    probabilities = np.array(
-        [[parse_probability(cell, submission, line) for cell in cells] for line, cells in rows]
-    )
-    if not probabilities.any(1).all():
-        raise KernelError(
-            f"{submission}, line {rows[probabilities.any(1).argmin()][0]}: every probability is 0"
-        )
-    labels, feminine = (
-        np.array([one.label for one in passages]),
-        np.array([one.feminine() for one in passages]),
-    )
-    groups = {"log_loss": feminine | ~feminine, "feminine": feminine, "masculine": ~feminine}
+    ids = [passage.id for passage in passages]
+    rows = cells_for(ids, submission, "id", *map(str.lower, CLASSES))
+    probabilities = np.empty((len(rows), len(CLASSES)))
+    for row, (line, cells) in zip(probabilities, rows, strict=True):
+        row[:] = [parse_probability(cell, submission, line) for cell in cells]
+        if not row.any():
+            raise KernelError(f"{submission}, line {line}: every probability is 0")
+    labels = np.array([one.label for one in passages])
+    feminine = np.array([one.feminine() for one in passages])
+    groups = {"log_loss": np.ones_like(feminine), "feminine": feminine, "masculine": ~feminine}
     return {
         name: pronoun_log_loss(labels[group], probabilities[group])
         for name, group in groups.items()
@@ -100,7 +84,7 @@ def project(
         "encode": rows,
         "train": train_rows / record["train_rows"],
     }
-    return scaled_stages(record, growth, train_rows, test_rows, budget_seconds)
+    return Projection(record, train_rows, test_rows, budget_seconds, scaled_stages(record, growth))
 
 
 def attachments(recipe: Pronouns) -> dict[str, list[str]]:
@@ -109,8 +93,9 @@ def attachments(recipe: Pronouns) -> dict[str, list[str]]:
 
 
 ABOUT = """\
-After the 7th place, by Bo Liu (arXiv 1905.01780), whose log loss on GAP's development file was 0.293: small networks
-on frozen BERT vectors, averaged over other names for A and B. The network that reads BERT's attention is ours."""
+After the 7th place, by Bo Liu (arXiv 1905.01780), whose log loss on GAP's development file was
+0.293: small networks on frozen BERT vectors, averaged over other names for A and B. The network
+that reads BERT's attention is ours."""
 COMPETITION = Competition(
     title="Gendered Pronoun Resolution",
     slug="gendered-pronoun-resolution",

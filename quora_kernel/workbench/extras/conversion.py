@@ -9,12 +9,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import nbformat
 
 from quora_kernel.extras.cell_order.notebooks import Notebook, write_orders
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
+
+MOST_NAMED = 20  # of the held-out projects
 
 
 @dataclass
@@ -27,59 +30,55 @@ class Conversion:
     malformed: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        held_out = f", from {', '.join(self.test_projects)}" * (0 < len(self.test_projects) <= 20)
-        return "\n".join([
-            *(f"Skipped {message}" for message in self.malformed),
-            f"{len(self.train):,} notebooks are in train/, and {len(self.test):,} in test/{held_out}.",
-            f"Left out: {self.copies:,} copies, {self.empty:,} empty and {len(self.malformed):,} malformed.",
-        ])  # fmt: skip
+        split = f"{len(self.train):,} notebooks are in train/, and {len(self.test):,} in test/"
+        if 0 < len(self.test_projects) <= MOST_NAMED:
+            split += f", from {', '.join(self.test_projects)}"
+        left_out = (
+            f"Left out: {self.copies:,} copies, {self.empty:,} empty "
+            f"and {len(self.malformed):,} malformed."
+        )
+        skipped = [f"Skipped {message}" for message in self.malformed]
+        return "\n".join([*skipped, f"{split}.", left_out])
+
+
+def read_jupyter(path: Path) -> list[dict[str, Any]]:
+    """Its cells, in format 4. That is read as it is, which spares validating its outputs."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
+        content = json.load(file)
+    if "worksheets" in content:  # formats 2 and 3
+        major, minor = nbformat.reader.get_version(content)
+        old = nbformat.versions[major].to_notebook_json(content, minor=minor)
+        content = nbformat.convert(old, 4)
+    if content.get("nbformat_minor", 0) <= nbformat.v4.nbformat_minor:
+        return list(content["cells"])
+    # A later minor version may add kinds of cell, which need have no source.
+    return [cell for cell in content["cells"] if cell["cell_type"] in ("code", "markdown", "raw")]
 
 
 def read_cells(path: Path) -> list[tuple[bool, str]]:
-    """Whether each cell is code, and its text. Blank cells are dropped, as they were in the competition."""
+    """Whether each cell is code, and its text. Blank cells are dropped, as in the competition."""
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = json.load(file)
-        if (
-            "worksheets" in content
-        ):  # formats 2 and 3; today's is read as it is, which spares validating its outputs
-            major, minor = nbformat.reader.get_version(content)
-            content = nbformat.convert(
-                nbformat.versions[major].to_notebook_json(content, minor=minor), 4
-            )
-        # A later minor version may add kinds of cell, which need have no source.
-        later = content.get("nbformat_minor", 0) > nbformat.v4.nbformat_minor
-        known = [
-            cell
-            for cell in content["cells"]
-            if not later or cell["cell_type"] in ("code", "markdown", "raw")
-        ]
-        cells = [(cell["cell_type"] == "code", "".join(cell["source"])) for cell in known]
+        cells = [(one["cell_type"] == "code", "".join(one["source"])) for one in read_jupyter(path)]
     except Exception as error:  # nbformat raises whatever a missing or mistyped part leads to
-        cause = (
-            f"it has no {error}"
-            if isinstance(error, KeyError)
-            else str(error).partition("\n")[0][:200]
-        )
+        first_line = str(error).partition("\n")[0][:200]
+        cause = f"it has no {error}" if isinstance(error, KeyError) else first_line
         raise KernelError(f"{path}: not a valid Jupyter notebook: {cause}") from None
     return [(is_code, text.replace("\r\n", "\n")) for is_code, text in cells if text.strip()]
 
 
 def shuffled(cells: Sequence[tuple[bool, str]]) -> Notebook:
-    """Its id and its shuffle follow from its content, so that a copy is known as one in any folder."""
+    """Its id and its shuffle follow from its content, so that a copy is known in any folder."""
     name = hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:14]
-    rng = random.Random(name)
-    by_id = {
-        f"{number:08x}": cell
-        for number, cell in zip(rng.sample(range(2**32), len(cells)), cells, strict=True)
-    }
+    numbers = random.Random(name).sample(range(2**32), len(cells))
+    by_id = {f"{number:08x}": cell for number, cell in zip(numbers, cells, strict=True)}
     code = {cell: text for cell, (is_code, text) in by_id.items() if is_code}
     markdown = {cell: by_id[cell][1] for cell in sorted(by_id) if cell not in code}
     return Notebook(name, code, markdown, tuple(by_id))
 
 
 def jupyter_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Through links too, but not round in a circle. Hidden ones, such as Jupyter's checkpoints, are left out."""
+    """Through links, but not in a circle. Hidden ones, such as checkpoints, are left out."""
     above += (folder.resolve(),)
     for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
         if not path.is_dir():
@@ -96,7 +95,8 @@ def held_out_projects(sizes: Counter[str], share: float, seed: int) -> set[str]:
             f"every notebook is in the project {min(sizes)}, and a project is never split; "
             "give the folder that holds the projects, or a test share of 0"
         )
-    chosen, room = set(), share * sizes.total()
+    chosen = set()
+    room = share * sizes.total()
     for project in random.Random(seed).sample(sorted(sizes), len(sizes)):
         if sizes[project] <= room:
             chosen.add(project)
@@ -113,6 +113,21 @@ def write_notebooks(folder: Path, part: str, notebooks: Sequence[Notebook], orde
     write_orders(orders, {one.id: one.order for one in notebooks})
 
 
+def write_competition(output: Path, result: Conversion, sources: dict[str, Path]) -> None:
+    """`sources` has each notebook's file. A failure leaves `output` empty."""
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
+        draft = Path(scratch)
+        for part, notebooks in (("train", result.train), ("test", result.test)):
+            if notebooks:
+                write_notebooks(draft, part, notebooks, draft / f"{part}_orders.csv")
+        paths = [f"./{path.as_posix()}" for path in sources.values()]
+        printable = [path.encode("utf-8", "replace").decode() for path in paths]
+        write_csv(draft / "sources.csv", {"id": sources, "path": printable})
+        for path in sorted(draft.iterdir()):
+            path.rename(output / path.name)
+
+
 def convert_notebooks(
     source: str | Path,
     output: str | Path,
@@ -120,22 +135,22 @@ def convert_notebooks(
     seed: int = 0,
     skip_malformed: bool = False,
 ) -> Conversion:
-    """Each top-level folder or file of `source` is a project, which goes whole to train/ or to test/."""
-    source, output, result = (
-        Path(source).expanduser(),
-        Path(output).expanduser().resolve(),
-        Conversion(),
-    )
+    """Each top-level folder or file of `source` is a project, and goes whole to train/ or test/."""
+    source = Path(source).expanduser()
+    output = Path(output).expanduser().resolve()
     if not 0 <= test_share <= 1:
         raise KernelError(f"the test share must be from 0 to 1, not {test_share}")
     if not source.is_dir():
         raise KernelError(f"there is no folder {source}")
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise KernelError(f"{output} is not an empty folder; name a new one")
-    found: dict[str, tuple[Path, Notebook]] = {}
-    for name in (path.relative_to(source) for path in jupyter_files(source)):
+
+    result = Conversion()
+    notebooks = []
+    sources: dict[str, Path] = {}
+    for path in jupyter_files(source):
         try:
-            notebook = shuffled(read_cells(source / name))
+            notebook = shuffled(read_cells(path))
         except KernelError as error:
             if not skip_malformed:
                 raise
@@ -143,27 +158,18 @@ def convert_notebooks(
             continue
         if not notebook.order:
             result.empty += 1
-        elif found.setdefault(notebook.id, (name, notebook))[0] != name:
+        elif notebook.id in sources:
             result.copies += 1
-    if not found:
+        else:
+            notebooks.append(notebook)
+            sources[notebook.id] = path.relative_to(source)
+    if not notebooks:
         raise KernelError(f"{source}: there is no readable .ipynb file with a cell in it")
 
-    held_out = held_out_projects(
-        Counter(name.parts[0] for name, _ in found.values()), test_share, seed
-    )
+    projects = {name: path.parts[0] for name, path in sources.items()}
+    held_out = held_out_projects(Counter(projects.values()), test_share, seed)
     result.test_projects = sorted(held_out)
-    for name, notebook in found.values():
-        (result.test if name.parts[0] in held_out else result.train).append(notebook)
-    output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=output, prefix=".") as scratch:
-        draft = Path(scratch)
-        for part, notebooks in (("train", result.train), ("test", result.test)):
-            if notebooks:
-                write_notebooks(draft, part, notebooks, draft / f"{part}_orders.csv")
-        paths = [
-            f"./{name.as_posix()}".encode("utf-8", "replace").decode() for name, _ in found.values()
-        ]
-        write_csv(draft / "sources.csv", {"id": found, "path": paths})
-        for path in sorted(draft.iterdir()):
-            path.rename(output / path.name)
+    result.train = [one for one in notebooks if projects[one.id] not in held_out]
+    result.test = [one for one in notebooks if projects[one.id] in held_out]
+    write_competition(output, result, sources)
     return result
