@@ -22,7 +22,8 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias  # some models look at their type
+        self.weight = linear.weight  # some models look at its type
+        self.bias = linear.bias
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), USUAL_ROWS)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -38,17 +39,22 @@ class PackedLinear(nn.Module):
 def quantise_rows(
     rows: np.ndarray, centre: np.ndarray, shrink: np.ndarray, levels: np.ndarray, steps: np.ndarray
 ) -> None:
-    """`levels * steps[:, None]` becomes about `(rows - centre) * shrink`. numba has no bf16, so `rows` is its bits."""
+    """`levels * steps[:, None]` becomes about `(rows - centre) * shrink`.
+
+    numba has no bf16, so `rows` is its bits.
+    """
     values = np.empty(rows.shape[1], np.float32)
     for index in range(len(rows)):
-        row, own, top = rows[index], levels[index], np.uint32(0)
+        row = rows[index]
+        own = levels[index]
+        top = np.uint32(0)
         for column in range(len(row)):
-            value = (
-                np.uint32(np.uint32(row[column]) << 16).view(np.float32) - centre[column]
-            ) * shrink[column]
+            widened = np.uint32(np.uint32(row[column]) << 16).view(np.float32)
+            value = (widened - centre[column]) * shrink[column]
             values[column] = value
             # The largest size, on the bits: a maximum of floats does not vectorise.
-            top = max(top, np.uint32(np.float32(value).view(np.uint32) & np.uint32(0x7FFFFFFF)))
+            size = np.float32(value).view(np.uint32) & np.uint32(0x7FFFFFFF)
+            top = max(top, np.uint32(size))
         steps[index] = np.uint32(top).view(np.float32) / np.float32(127) + np.float32(1e-30)
         scale = np.float32(1) / steps[index]
         for column in range(len(row)):
@@ -65,7 +71,9 @@ def rescale_sums(
 ) -> None:
     """`outputs` gets the bits of the nearest bf16."""
     for index in range(len(outputs)):
-        row, own, step = sums[index], outputs[index], row_steps[index]
+        row = sums[index]
+        own = outputs[index]
+        step = row_steps[index]
         for column in range(len(row)):
             value = np.float32(np.float32(row[column]) * step * column_steps[column] + bias[column])
             own[column] = np.uint16(np.uint32(value.view(np.uint32) + np.uint32(0x8000)) >> 16)
@@ -74,13 +82,15 @@ def rescale_sums(
 class Int8Linear(nn.Module):
     """A product of 8-bit integers, with a scale for each token and each output.
 
-    A few of BERT's columns are far larger than the rest, and would leave those no levels. So the first batch shows
-    each column's mean, which moves into the bias, and its spread, whose root moves into the weights.
+    A few of BERT's columns are far larger than the rest, and would leave those no levels. So the
+    first batch shows each column's mean, which moves into the bias, and its spread, whose root
+    moves into the weights.
     """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = linear.weight, linear.bias
+        self.weight = linear.weight
+        self.bias = linear.bias
         self.weight_levels: Tensor | None = None
 
     @torch.no_grad()
@@ -90,24 +100,21 @@ class Int8Linear(nn.Module):
         stretch = spread.clamp(min=spread.median()).clamp(min=1e-6).sqrt()
         weight = self.weight.float() * stretch
         steps = weight.abs().amax(1).clamp(min=1e-20) / 127
-        bias = self.weight.float() @ centre + (0 if self.bias is None else self.bias.float())
-        self.before, self.after = (
-            (centre.numpy(), (1 / stretch).numpy()),
-            (steps.numpy(), bias.numpy()),
-        )
+        bias = self.weight.float() @ centre
+        if self.bias is not None:
+            bias += self.bias.float()
+        self.before = centre.numpy(), (1 / stretch).numpy()
+        self.after = steps.numpy(), bias.numpy()
         return (weight / steps[:, None]).round().to(torch.int8).T
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows = inputs.flatten(0, -2).bfloat16().contiguous()
         if self.weight_levels is None:
             self.weight_levels = self.quantise_weights(rows.float())
-        levels = torch.empty(
-            round_up(len(rows), 64), rows.shape[1], dtype=torch.int8
-        )  # oneDNN prepares each shape
-        steps, outputs = (
-            np.empty(len(rows), np.float32),
-            rows.new_empty(len(rows), len(self.weight)),
-        )
+        padded_rows = round_up(len(rows), 64)  # oneDNN prepares each new shape
+        levels = torch.empty(padded_rows, rows.shape[1], dtype=torch.int8)
+        steps = np.empty(len(rows), np.float32)
+        outputs = rows.new_empty(len(rows), len(self.weight))
         quantise_rows(rows.view(torch.uint16).numpy(), *self.before, levels.numpy(), steps)
         sums = torch._int_mm(levels, self.weight_levels)
         rescale_sums(sums.numpy(), steps, *self.after, outputs.view(torch.uint16).numpy())
@@ -121,11 +128,10 @@ def quickest_linear(
     """Both rest on private parts of torch, so each is tried first. None means torch's own layer."""
     if device != "cpu" or platform.machine() not in ("x86_64", "AMD64"):
         return None
-    # Without VNNI, torch multiplies 8-bit matrices in a plain loop.
-    kinds: list[type[PackedLinear | Int8Linear]] = (
-        [Int8Linear] if int8 and cpu_has("avx512vnni") else []
-    )
-    for kind in (*kinds, PackedLinear):
+    kinds: list[type[PackedLinear | Int8Linear]] = [PackedLinear]
+    if int8 and cpu_has("avx512vnni"):  # without it, torch multiplies 8 bits in a plain loop
+        kinds.insert(0, Int8Linear)
+    for kind in kinds:
         with suppress(AttributeError, TypeError, RuntimeError):
             kind(nn.Linear(8, 8, dtype=dtype))(torch.ones(2, 8, dtype=dtype))
             return kind

@@ -4,18 +4,17 @@ import time
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import TypeVar
 
 CAUTION = 1.1  # on estimates from what has been timed
 PACE_KNOWN_AFTER = 60  # seconds; the first ones go to warming up
-Piece = TypeVar("Piece")
 
 
 class Pace:
     """Its owner adds to `done`, in any unit. Instants are those of `time.monotonic`."""
 
     def __init__(self) -> None:
-        self.began, self.done = time.monotonic(), 0
+        self.began = time.monotonic()
+        self.done = 0
 
     def spent(self) -> float:
         return time.monotonic() - self.began
@@ -33,7 +32,7 @@ class Pace:
         return spare < 0 or (self.spent() > PACE_KNOWN_AFTER and self.seconds_for(amount) > spare)
 
 
-def while_time_allows(pieces: Iterable[Piece], until: float) -> Iterator[Piece]:
+def while_time_allows[Piece](pieces: Iterable[Piece], until: float) -> Iterator[Piece]:
     """The first, and then each that the loop over them has time for, if all take about as long."""
     pace = Pace()
     for piece in pieces:
@@ -46,13 +45,17 @@ def while_time_allows(pieces: Iterable[Piece], until: float) -> Iterator[Piece]:
 def runs_in_time(sizes: Sequence[int], first: int, most: int, until: float) -> Iterator[slice]:
     """Runs of neighbours, for as long as the loop over them has time for another.
 
-    The sizes in the first run add up to about `first`, to show the pace; in the others, to at most about `most`.
+    The sizes in the first run add up to about `first`, to show the pace; in the others, to at
+    most about `most`.
     """
-    before, pace, start = [0, *accumulate(sizes)], Pace(), 0
+    before = [0, *accumulate(sizes)]
+    pace = Pace()
+    start = 0
     room = float(first)
     while start < len(sizes) and (not start or sizes[start] <= room):
         end = max(start + 1, bisect(before, before[start] + min(room, most)) - 1)
         yield slice(start, end)
-        start, pace.done = end, max(first, before[end])
+        start = end
+        pace.done = max(first, before[end])
         # Only half of the time is planned at once, as pieces of one size still vary in cost.
         room = (until - time.monotonic()) / 2 / max(pace.seconds_for(1), 1e-9)

@@ -26,7 +26,7 @@ def importing_extras() -> Iterator[None]:
 
 
 class Pretrained:
-    """Opening one reads only its tokenizer and configuration, so that a wrong name fails in the first seconds."""
+    """Opening one reads only its tokenizer and configuration, so a wrong name fails at once."""
 
     role: str
 
@@ -35,18 +35,14 @@ class Pretrained:
     ) -> None:
         with importing_extras():
             import transformers
-        transformers.logging.set_verbosity_error()  # it would list the weights of the layers left out
+        transformers.logging.set_verbosity_error()  # or it lists the weights of layers left out
         transformers.logging.disable_progress_bar()
-        self.place, self.given_input, self.library = (
-            find_model(name, given_input),
-            given_input,
-            transformers,
-        )
-        self.device, self.dtype, self.linear = (
-            torch.device(device),
-            dtype,
-            quickest_linear(device, dtype, int8),
-        )
+        self.library = transformers
+        self.place = find_model(name, given_input)
+        self.given_input = given_input
+        self.device = torch.device(device)
+        self.dtype = dtype
+        self.linear = quickest_linear(device, dtype, int8)
         self.config = self.load(transformers.AutoConfig)
         self.tokenizer = self.load(transformers.AutoTokenizer)
         self.model: Any = None
@@ -57,12 +53,9 @@ class Pretrained:
         except Exception as error:  # each format of weights and of vocabulary has its own
             cause = str(error).strip().partition("\n")[0]
         if not Path(self.place).is_dir():
-            others = ", ".join(map(str, list(model_folders(self.given_input))[:3]))
-            advice = (
-                f"attach it, or set the folder of one that is attached ({others})"
-                if others
-                else "attach it"
-            )
+            advice = "attach it"
+            if others := [str(folder) for folder in model_folders(self.given_input)]:
+                advice += f", or set the folder of one that is attached ({', '.join(others[:3])})"
             cause = f"no folder of the input is called so; {advice}. The hub failed too: {cause}"
         raise KernelError(f"can't load the {self.role} {self.place}: {cause}")
 
@@ -76,11 +69,10 @@ class Pretrained:
         """Inputs of about one length: their indices, and the model's arguments."""
         waiting = sorted(range(len(inputs)), key=lambda index: len(inputs[index]))
         while waiting:
-            size = max(1, BATCH_TOKENS[self.device.type] // len(inputs[waiting[-1]]))
-            batch, waiting = waiting[-size:], waiting[:-size]
-            padded = self.tokenizer.pad(
-                {"input_ids": [list(inputs[index]) for index in batch]},
-                padding_side="right",
-                return_tensors="pt",
-            )
+            longest = len(inputs[waiting[-1]])
+            size = max(1, BATCH_TOKENS[self.device.type] // longest)
+            batch = waiting[-size:]
+            del waiting[-size:]
+            unpadded = {"input_ids": [list(inputs[index]) for index in batch]}
+            padded = self.tokenizer.pad(unpadded, padding_side="right", return_tensors="pt")
             yield batch, padded.to(self.device)

@@ -22,7 +22,8 @@ def no_gradients():
 @pytest.mark.parametrize("bias", [True, False])
 def test_8_bits_stay_close_on_later_batches_despite_outlier_columns(bias):
     torch.manual_seed(0)
-    linear, (first, later) = nn.Linear(96, 40, bias), torch.randn(2, 3, 25, 96)
+    linear = nn.Linear(96, 40, bias)
+    first, later = torch.randn(2, 3, 25, 96)
     for batch in (first, later):
         batch[..., 0] *= 100  # a wide column, and one far from zero
         batch[..., 1] += 60

@@ -1,3 +1,4 @@
+import linecache
 import math
 import shutil
 from collections import Counter
@@ -7,9 +8,9 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel
 
-from quora_kernel.extras import pace
+from quora_kernel.extras import encoders, frozen_linear, pace, pretrained
 from quora_kernel.extras.encoders import Encoder
-from quora_kernel.extras.pronouns import pipeline
+from quora_kernel.extras.pronouns import heads, mentions, pipeline
 from quora_kernel.extras.pronouns.blending import pronoun_log_loss, tune_blend
 from quora_kernel.extras.pronouns.heads import SpanPairScorer
 from quora_kernel.extras.pronouns.linguistics import candidate_features
@@ -43,16 +44,14 @@ def test_every_occurrence_is_replaced_and_the_offsets_follow():
         "Jo Lee met [b:Bo]. Boris saw [a:Jo Lee]'s dog, and Bo said [p:she] was Jo Lee."
     )
     expected = passage(
-        "Elizabeth met [b:Mary]. Boris saw [a:Elizabeth]'s dog, and Mary said [p:she] was Elizabeth."
+        "Elizabeth met [b:Mary]. Boris saw [a:Elizabeth]'s dog, "
+        "and Mary said [p:she] was Elizabeth."
     )
     assert versions_of(original)[::2][:2] == [original, renamed(original, ("Elizabeth", "Mary"))]
     assert versions_of(original)[2] == expected
-    assert [
-        one.mentions() for one in versions_of(passage("[a:Al] hit [b:Ed]; [p:His] fault."))[1:3]
-    ] == [
-        ["His", "John", "Michael"],
-        ["His", "James", "Henry"],
-    ]
+    _, first, second, *_ = versions_of(passage("[a:Al] hit [b:Ed]; [p:His] fault."))
+    assert first.mentions() == ["His", "John", "Michael"]
+    assert second.mentions() == ["His", "James", "Henry"]
 
 
 @pytest.mark.parametrize(
@@ -95,25 +94,16 @@ def pieces(one, encoder, max_tokens):
 
 
 def test_mentions_are_aligned_past_quotes_and_hashes(encoder):
-    assert (
-        len(pieces(passage('"## \xe9\U0001f600 "[a:Anna]" # [b:Beth]# [p:she]'), encoder, 256))
-        == 12
-    )
+    odd = passage('"## \xe9\U0001f600 "[a:Anna]" # [b:Beth]# [p:she]')
+    assert len(pieces(odd, encoder, 256)) == 12
 
 
 def test_an_over_long_text_loses_its_first_sentences_and_never_a_mention(encoder):
     opening = "He sings sings sings. " * 9
-    assert pieces(passage(opening + "With [a:Anna] [b:Beth] [p:she] sings."), encoder, 16)[:6] == [
-        "he", "sings", "sings", "sings", ".", "with",
-    ]  # fmt: skip
-    assert (
-        len(
-            pieces(
-                passage(f"[a:Anna] {opening} [b:Beth] {opening} [p:she]. {opening}"), encoder, 16
-            )
-        )
-        == 14
-    )
+    late = passage(opening + "With [a:Anna] [b:Beth] [p:she] sings.")
+    assert pieces(late, encoder, 16)[:6] == ["he", "sings", "sings", "sings", ".", "with"]
+    spread = passage(f"[a:Anna] {opening} [b:Beth] {opening} [p:she]. {opening}")
+    assert len(pieces(spread, encoder, 16)) == 14
 
 
 def read_mentions(passages, encoder, **settings):
@@ -130,7 +120,8 @@ def test_batched_shallow_features_equal_the_whole_encoder_on_one_text(encoder):
     for row, count in enumerate((5, 0, 30)):
         tokens = encoder.tokenizer(passages[row].text, return_tensors="pt")
         output = whole(**tokens, output_hidden_states=True, output_attentions=True)
-        anna, she = slice(count + 1, count + 3), count + 4
+        anna = slice(count + 1, count + 3)
+        she = count + 4
         second, first = (output.hidden_states[layer][0, anna] for layer in (2, 1))
         expected = torch.stack([*second, torch.zeros(16), second.mean(0), first.mean(0)])
         torch.testing.assert_close(vectors[row, 1].float(), expected, atol=3e-3, rtol=0)
@@ -147,7 +138,8 @@ def test_attention_weighs_only_the_pieces_that_a_name_has(encoder):
     vectors, _ = read_mentions(
         [passage("[a:Ann Beth sings] [b:Beth] [p:she]")], encoder, layers=[2], attention=False
     )
-    scorer, seen = SpanPairScorer(vectors, torch.zeros(1, 2, 10)), []
+    scorer = SpanPairScorer(vectors, torch.zeros(1, 2, 10))
+    seen = []
     scorer.pair.register_forward_pre_hook(
         lambda _, inputs: seen.append(inputs[0][0].unflatten(1, (5, 16)))
     )
@@ -169,10 +161,8 @@ def test_quotes_are_the_texts_own_unless_a_spreadsheet_added_them(tmp_path):
 
 
 def test_an_offset_that_misses_its_mention_gets_one_line(tmp_path):
-    line = gap_line("x", passage("[a:Ann] met [b:Beth]; [p:she] ran."), 0).replace(
-        "Beth\t8", "Beth\t7"
-    )
-    (tmp_path / "gap.tsv").write_text(HEADER + line)
+    line = gap_line("x", passage("[a:Ann] met [b:Beth]; [p:she] ran."), 0)
+    (tmp_path / "gap.tsv").write_text(HEADER + line.replace("Beth\t8", "Beth\t7"))
     with pytest.raises(
         KernelError, match=r"gap.tsv, line 2: b-offset 7 points at ' Bet', not at 'Beth'$"
     ):
@@ -189,7 +179,7 @@ def test_test_rows_never_train_and_corrections_apply(gap, tmp_path):
 
 @pytest.fixture
 def with_corrections(gap, tmp_path):
-    """A copy of the input, with whole corrected files beside the originals. The first row of each is now NEITHER."""
+    """A copy of the input, with corrected files beside the originals. Each starts with NEITHER."""
     folder = shutil.copytree(gap, tmp_path / "input")
     for name in ("gap-train", "gap-development"):
         (folder / f"{name}2.tsv").write_text(
@@ -210,7 +200,8 @@ def test_whole_corrected_files_are_found_by_name_and_only_correct(gap, with_corr
     [
         (
             [],
-            r"'row-150' is both in \S*development.tsv, line 2 and in \S*development2.tsv, line 2; .*`corrections`",
+            r"'row-150' is both in \S*development.tsv, line 2 "
+            r"and in \S*development2.tsv, line 2; .*`corrections`",
         ),
         (
             ["gap-development2.tsv", "gap-train2.tsv", "a.csv"],
@@ -229,9 +220,8 @@ def test_a_fault_in_the_corrections_names_its_files(with_corrections, correction
 
 
 def test_log_loss_rescales_rows():
-    assert pronoun_log_loss(
-        np.array([0, 2]), np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])
-    ) == pytest.approx(-math.log(0.4) / 2)
+    probabilities = np.array([[1, 0.5, 0.5], [0.1, 0.1, 0.8]])
+    assert pronoun_log_loss(np.array([0, 2]), probabilities) == pytest.approx(-math.log(0.4) / 2)
 
 
 def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes():
@@ -240,26 +230,19 @@ def test_tuning_finds_the_informative_member_and_a_floor_for_its_sure_mistakes()
     predictions[1, 1, 0] = np.eye(3)[np.where(np.arange(600) < 12, (labels + 1) % 3, labels)]
     blend = tune_blend(labels, predictions)
     assert min(blend.encoders[1], blend.models[1]) > 0.9
-    assert blend.apply(predictions).min() == pytest.approx(
-        0.01, abs=0.002
-    )  # 2% are wrong, over two classes
+    # 2% are wrong, over two classes.
+    assert blend.apply(predictions).min() == pytest.approx(0.01, abs=0.002)
 
 
 def test_it_learns_from_a_dry_runs_sample_and_loading_is_not_scaled(gap, tmp_path):
     sample, scores, record = run_on_sample(RECIPE, gap, tmp_path)
-    assert (sample.train_rows, sample.test_rows, list(scores)) == (
-        150,
-        50,
-        ["log_loss", "feminine", "masculine"],
-    )
+    assert (sample.train_rows, sample.test_rows) == (150, 50)
+    assert list(scores) == ["log_loss", "feminine", "masculine"]
     assert scores["log_loss"] < 0.3
-    projected, measured = (
-        COMPETITION.project(record, 1200, 300, 60).projected,
-        record["stage_seconds"],
-    )
-    assert (projected["encode"], projected["load"]) == pytest.approx(
-        (10 * measured["encode"], measured["load"])
-    )
+    projected = COMPETITION.project(record, 1200, 300, 60).projected
+    measured = record["stage_seconds"]
+    assert projected["encode"] == pytest.approx(10 * measured["encode"])
+    assert projected["load"] == measured["load"]
 
 
 def test_it_says_what_to_attach():
@@ -284,11 +267,9 @@ def test_it_runs_from_kaggles_folders_with_no_arguments_and_no_hub(
 def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(
     gap, tmp_path, monkeypatch
 ):
-    folder, encoded, encode = (
-        shutil.copytree(gap / "tiny", tmp_path / "tiny"),
-        [],
-        MentionReader.encode,
-    )
+    folder = shutil.copytree(gap / "tiny", tmp_path / "tiny")
+    encoded = []
+    encode = MentionReader.encode
     monkeypatch.setattr(
         MentionReader, "encode", lambda self, rows: encoded.extend(rows) or encode(self, rows)
     )
@@ -297,18 +278,34 @@ def test_the_cache_spares_the_encoder_until_the_model_or_the_method_changes(
     def read(count, **settings):
         encoded.clear()
         encoder = Encoder(str(folder), "cpu", torch.float32)
-        return read_mentions(
-            passages[:count], encoder, cache=str(tmp_path / "cache"), **settings
-        ), sorted(encoded)
+        results = read_mentions(passages[:count], encoder, cache=str(tmp_path), **settings)
+        return results, sorted(encoded)
 
-    first, second = read(2), read(3)
-    assert (first[1], second[1], read(3)[1]) == ([0, 1], [2], [])
-    assert all(
-        torch.equal(fresh, kept[:2]) for fresh, kept in zip(first[0], second[0], strict=True)
-    )
+    first, first_rows = read(2)
+    second, second_rows = read(3)
+    assert (first_rows, second_rows) == ([0, 1], [2])
+    assert all(torch.equal(fresh, kept[:2]) for fresh, kept in zip(first, second, strict=True))
+    assert read(3, epochs=1)[1] == []
     assert read(1, layers=[-3, -2])[1] == [0]
+    assert read(1, attention=False)[1] == [0]
     BertModel(BertConfig.from_pretrained(folder)).save_pretrained(folder)
     assert read(1)[1] == [0]
+
+
+@pytest.mark.parametrize(
+    ("edited", "missing"),
+    [(encoders, [0]), (pretrained, [0]), (frozen_linear, [0]), (mentions, [0]), (heads, [])],
+)
+def test_the_cache_goes_by_the_text_of_the_files_that_encode(
+    encoder, tmp_path, monkeypatch, edited, missing
+):
+    passages = [passage("[a:Anna] [b:Beth] [p:she]")]
+    read_mentions(passages, encoder, cache=str(tmp_path))
+    file = edited.__file__
+    lines = [*linecache.getlines(file), "EDITED = True\n"]
+    monkeypatch.setitem(linecache.cache, file, (0, None, lines, file))
+    reader = MentionReader(passages, encoder, RECIPE.changed({"cache": str(tmp_path)}))
+    assert reader.fill_from_cache() == missing
 
 
 def test_versions_and_features_are_made_once_for_all_encoders(gap, tmp_path, monkeypatch):
@@ -342,10 +339,8 @@ def test_when_time_runs_out_the_folds_so_far_are_submitted(gap, tmp_path, monkey
 def test_endless_training_is_ended_by_the_budget(gap, tmp_path, monkeypatch):
     monkeypatch.setattr("quora_kernel.extras.pronouns.fitting.PATIENCE", math.inf)
     settings = {"input": str(gap), "output": str(tmp_path), "epochs": 10**9, "budget_seconds": 3}
-    assert (
-        "stopped after 1 of its folds"
-        in pipeline.run_pronouns(RECIPE.changed(settings))["gave_up"][-1]
-    )
+    record = pipeline.run_pronouns(RECIPE.changed(settings))
+    assert "stopped after 1 of its folds" in record["gave_up"][-1]
     assert (tmp_path / "submission.csv").exists()
 
 
@@ -354,10 +349,8 @@ def test_an_encoder_folder_with_files_missing(gap, tmp_path):
     with pytest.raises(KernelError, match=r"vocabulary is missing|can't load the encoder"):
         Encoder(str(tmp_path), "cpu", torch.float32, str(gap))
     (tmp_path / "vocab.txt").write_text((gap / "tiny/vocab.txt").read_text() + "\nThe\nthe")
-    assert Encoder(str(tmp_path), "cpu", torch.float32).tokenizer.tokenize("The the") == [
-        "The",
-        "the",
-    ]
+    cased = Encoder(str(tmp_path), "cpu", torch.float32)
+    assert cased.tokenizer.tokenize("The the") == ["The", "the"]
 
 
 def test_an_encoder_that_is_not_attached_names_those_that_are(gap, monkeypatch):

@@ -1,7 +1,6 @@
 """Whole runs: from folders as Kaggle mounts them, and on a dry run's sample."""
 
 import re
-import shutil
 
 from quora_kernel.workbench.catalogue import competition_named, run_recipe
 from quora_kernel.workbench.kernel_files import build
@@ -22,23 +21,22 @@ LAYOUTS = {
 
 
 def run_as_on_kaggle(recipe, layout, files, root, monkeypatch):
-    """Returns the working folder. A script takes seconds to start, so only the current layout gets one."""
+    """Returns the working folder. A script is slow to start, so only one layout gets one."""
     for part, paths in files.items():
-        (folder := root / "input" / LAYOUTS[layout][part]).mkdir(parents=True)
+        folder = root / "input" / LAYOUTS[layout][part]
+        folder.mkdir(parents=True)
         for path in paths:
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
-    (working := root / "working").mkdir()
+            path.copy_into(folder)
+    working = root / "working"
+    working.mkdir()
     recipe = recipe.changed({"input": "", "output": "."})
-    monkeypatch.setenv(
-        "OMP_NUM_THREADS", "1"
-    )  # more would only wait for each other on a busy machine
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # more would wait for each other on a busy machine
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     if layout == "current":
         script = build(recipe, root / "dist")
-        assert set(re.findall(r"extras/(\w+)/", script.read_text())) == {
-            recipe.name.replace("-", "_")
-        }
+        bundled = set(re.findall(r"extras/(\w+)/", script.read_text()))
+        assert bundled == {recipe.name.replace("-", "_")}
         done = run(script, None, cwd=working)
         assert (done.returncode, done.stderr) == (0, "")
     else:
@@ -49,10 +47,11 @@ def run_as_on_kaggle(recipe, layout, files, root, monkeypatch):
 
 def run_on_sample(recipe, given_input, root):
     """A dry run's steps, without its script. Returns the sample, the scores and run.json."""
-    competition, solution = competition_named(recipe.competition), root / "solution.csv"
-    (folder := root / "sample").mkdir()
+    competition = competition_named(recipe.competition)
+    solution = root / "solution.csv"
+    folder = root / "sample"
+    folder.mkdir()
     sample = competition.lay_out_sample(str(given_input), recipe.settings(), 0, folder, solution)
-    record = run_recipe(
-        recipe.changed(sample.overrides, {"input": str(folder), "output": str(root)})
-    )
+    folders = {"input": str(folder), "output": str(root)}
+    record = run_recipe(recipe.changed(sample.overrides, folders))
     return sample, competition.score(root / "submission.csv", solution), record

@@ -1,1 +1,1 @@
-"""Google AI4Code, after the 14th place on the public leaderboard: put a notebook's cells in order."""
+"""Google AI4Code, after the 14th place on the public leaderboard: order a notebook's cells."""

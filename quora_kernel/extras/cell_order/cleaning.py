@@ -11,7 +11,7 @@ BLOCK_TAGS = frozenset(
     {*HEADING_TAGS, "blockquote", "br", "dd", "div", "dt", "li", "ol", "p", "td", "th", "ul"}
 )
 SPACED_WORD = re.compile(r"\S+\s*")
-# To CommonMark the first is no heading and the second is a code block, but their authors meant otherwise.
+# To CommonMark the first is no heading and the second is code, but their authors meant otherwise.
 HEADING_UNDER_TAG = re.compile(r">[ \t\r]*\n(?= {0,3}#{1,6}\s)")
 INDENT_BEFORE_TAG = re.compile(r"^[ \t]+(?=</?[a-zA-Z])", re.MULTILINE)
 LONGEST_WORD = 100  # characters; longer ones are data, or a language that is written without spaces
@@ -38,20 +38,21 @@ class Cleaner:
             self.fix_encoding = None
         else:
             self.fix_encoding = fix_encoding
-        self.soup, self.rejection = BeautifulSoup, ParserRejectedMarkup
+        self.soup = BeautifulSoup
+        self.rejection = ParserRejectedMarkup
         self.renderer = MarkdownIt("commonmark").enable("table")
 
     def repaired(self, source: str) -> str:
         if source.isascii():
             return source
-        whole = source.encode(
-            "utf-8", "replace"
-        ).decode()  # JSON can hold half an emoji, and tokenizers can't
+        # JSON can hold half an emoji, and tokenizers can't.
+        whole = source.encode("utf-8", "replace").decode()
         return self.fix_encoding(whole) if self.fix_encoding else whole
 
     def prose(self, source: str) -> Prose:
-        """Rendering comes first, so that a heading is one in either syntax, and code that looks like HTML stays."""
-        source = HEADING_UNDER_TAG.sub(">\n\n", INDENT_BEFORE_TAG.sub("", self.repaired(source)))
+        """It is rendered first, so that either syntax makes a heading, and HTML in code stays."""
+        source = INDENT_BEFORE_TAG.sub("", self.repaired(source))
+        source = HEADING_UNDER_TAG.sub(">\n\n", source)
         try:
             page = self.soup(self.renderer.render(source), "html.parser")
         except (self.rejection, ValueError, RecursionError):
@@ -61,25 +62,25 @@ class Cleaner:
             if tag.name in BLOCK_TAGS:
                 tag.insert(0, "\n")
                 tag.append("\n")
-        return Prose(
-            page.get_text().strip(),
-            [
-                (int(tag.name[1]), " ".join(tag.get_text().split()))
-                for tag in tags
-                if tag.name in HEADING_TAGS
-            ],
-            [str(tag[key]) for tag in tags for key in ("id", "name") if tag.has_attr(key)],
-            [
-                unquote(link[1:])
-                for tag in tags
-                if (link := str(tag.get("href", ""))).startswith("#")
-            ],
-        )
+        headings = []
+        anchors = []
+        links = []
+        for tag in tags:
+            if tag.name in HEADING_TAGS:
+                title = " ".join(tag.get_text().split())
+                headings.append((int(tag.name[1]), title))
+            anchors += [str(tag[key]) for key in ("id", "name") if tag.has_attr(key)]
+            link = str(tag.get("href", ""))
+            if link.startswith("#"):
+                links.append(unquote(link[1:]))
+        return Prose(page.get_text().strip(), headings, anchors, links)
 
 
 def both_ends(text: str, words: int) -> str:
     """The first and the last `words` words."""
     found = SPACED_WORD.findall(text)
-    kept = "".join(found if len(found) <= 2 * words else found[:words] + found[-words:]).strip()
+    if len(found) > 2 * words:
+        found = found[:words] + found[-words:]
+    kept = "".join(found).strip()
     side = words * LONGEST_WORD
     return kept if len(kept) <= 2 * side else f"{kept[:side]} {kept[-side:]}"

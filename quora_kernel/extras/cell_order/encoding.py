@@ -35,11 +35,10 @@ class Cells:
 
 
 def shared_meaning(vectors: Tensor, code_cells: int) -> Tensor:
-    """Code and markdown each lose their mean, which holds the notebook's subject and says nothing of place."""
+    """Code and markdown each lose their mean, which tells the notebook's subject and no place."""
     kinds = vectors.float().tensor_split([code_cells])
-    centred = torch.cat(
-        [kind - kind.sum(0) / (len(kind) + 0.5) for kind in kinds]
-    )  # the half spares a lone cell
+    # The half spares a lone cell.
+    centred = torch.cat([kind - kind.sum(0) / (len(kind) + 0.5) for kind in kinds])
     unit = nn.functional.normalize(centred)
     return unit @ unit.T
 
@@ -47,9 +46,8 @@ def shared_meaning(vectors: Tensor, code_cells: int) -> Tensor:
 def gather_cells(notebook: Notebook, prepared: PreparedCells, vectors: Tensor) -> Cells:
     likeness = None
     if prepared.shared_words is not None:
-        likeness = (
-            torch.from_numpy(prepared.shared_words) + shared_meaning(vectors, len(notebook.code))
-        ).half()
+        meaning = shared_meaning(vectors, len(notebook.code))
+        likeness = (torch.from_numpy(prepared.shared_words) + meaning).half()
     targets = None if prepared.targets is None else torch.from_numpy(prepared.targets)
     return Cells(vectors, torch.from_numpy(prepared.features), likeness, targets)
 
@@ -58,13 +56,12 @@ class CellEncoder:
     def __init__(
         self, recipe: CellOrder, device: str, dtype: torch.dtype, workers: Sequence[Worker] = ()
     ) -> None:
-        self.recipe, self.workers = recipe, workers
+        self.recipe = recipe
+        self.workers = workers
         self.encoder = Encoder(recipe.encoder, device, dtype, recipe.input)
-        self.translator = (
-            Translator(recipe.translator, device, dtype, recipe.input)
-            if recipe.translator
-            else None
-        )
+        self.translator = None
+        if recipe.translator:
+            self.translator = Translator(recipe.translator, device, dtype, recipe.input)
         self.translated = 0  # notebooks, so far
 
     @cached_property
@@ -72,14 +69,14 @@ class CellEncoder:
         return EncodingCache(self.recipe.cache, self.encoder, self.recipe.max_tokens)
 
     def in_english(self, notebook: Notebook, prepared: PreparedCells) -> PreparedCells:
-        code, prose = prepared.texts[: len(notebook.code)], prepared.texts[len(notebook.code) :]
+        code = prepared.texts[: len(notebook.code)]
+        prose = prepared.texts[len(notebook.code) :]
         if not (self.translator and self.translator.is_needed(prose)):
             return prepared
         self.translated += 1
         texts = code + self.translator.translate(prose)
-        return prepared._replace(
-            texts=texts, shared_words=shared_words(texts) if self.recipe.likeness else None
-        )
+        cosines = shared_words(texts) if self.recipe.likeness else None
+        return prepared._replace(texts=texts, shared_words=cosines)
 
     def vectors_of(self, notebooks: Sequence[tuple[str, ...]]) -> list[Tensor]:
         """From each notebook's texts. Those that the cache lacks are encoded together."""
@@ -87,10 +84,10 @@ class CellEncoder:
             texts: vectors for texts in notebooks if (vectors := self.cache.get(texts)) is not None
         }
         if missing := [texts for texts in notebooks if texts not in found]:
-            encoded = self.encoder.sentence_vectors(
-                [text for own in missing for text in own], self.recipe.max_tokens
-            )
-            for texts, vectors in zip(missing, encoded.split(list(map(len, missing))), strict=True):
+            all_texts = [text for texts in missing for text in texts]
+            encoded = self.encoder.sentence_vectors(all_texts, self.recipe.max_tokens)
+            sizes = [len(texts) for texts in missing]
+            for texts, vectors in zip(missing, encoded.split(sizes), strict=True):
                 found[texts] = vectors
                 self.cache.put(texts, vectors)
         return [found[texts] for texts in notebooks]
@@ -98,21 +95,14 @@ class CellEncoder:
     def encode(
         self, notebooks: Sequence[Notebook], clock: Clock, until: float
     ) -> Iterator[list[Cells]]:
-        """Some at a time, in their order: the first, and as many more as their pace allows before `until`."""
+        """Some at a time, in order: the first, and as many more as the pace allows by `until`."""
         ahead = prepared_ahead(notebooks, self.recipe.words, self.recipe.likeness, self.workers)
         sizes = [len(one.cell_ids()) for one in notebooks]
+        most = CELLS_AT_ONCE[self.encoder.device.type]
         with clock.progress("encoding", len(notebooks)) as show:
-            for part in runs_in_time(
-                sizes, FIRST_CELLS, CELLS_AT_ONCE[self.encoder.device.type], until
-            ):
+            for part in runs_in_time(sizes, FIRST_CELLS, most, until):
                 some = notebooks[part]
                 prepared = list(map(self.in_english, some, islice(ahead, len(some))))
-                yield list(
-                    map(
-                        gather_cells,
-                        some,
-                        prepared,
-                        self.vectors_of([tuple(one.texts) for one in prepared]),
-                    )
-                )
+                vectors = self.vectors_of([tuple(one.texts) for one in prepared])
+                yield list(map(gather_cells, some, prepared, vectors))
                 show(part.stop)

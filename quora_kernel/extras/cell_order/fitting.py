@@ -25,14 +25,16 @@ def packs(sizes: Iterable[int], limit: int) -> Iterator[slice]:
     for size in sizes:
         if total + size > limit and end > start:
             yield slice(start, end)
-            start, total = end, 0
-        end, total = end + 1, total + size
+            start = end
+            total = 0
+        end += 1
+        total += size
     if end > start:
         yield slice(start, end)
 
 
 def rank_loss(ranks: Tensor, targets: Tensor, owners: Tensor) -> Tensor:
-    """The sum of the errors in places, not in shares, so that a long notebook weighs as it does in the score."""
+    """The errors in places, not in shares, so that a long notebook weighs as in the score."""
     applies = (targets > 0).float()
     group_sizes = torch.zeros_like(applies).index_add_(0, owners, applies)[owners]
     errors = ((ranks - targets).abs() * group_sizes * applies).sum(0)
@@ -45,54 +47,66 @@ def notebook_batches(notebooks: Sequence[Cells], size: int) -> Iterator[list[Cel
             yield [notebooks[index] for index in batch.tolist()]
 
 
+def backpropagate(ranker: CellRanker, batch: Sequence[Cells]) -> None:
+    """Adds up the gradient of the batch's loss, a pack at a time."""
+    device = next(ranker.parameters()).device
+    for part in packs(map(len, batch), CELLS_IN_A_PASS[device.type]):
+        pack = CellPack.of(batch[part], device)
+        targets = torch.cat([one.targets for one in batch[part] if one.targets is not None])
+        loss = rank_loss(ranker(pack), targets.to(device), pack.owners) / len(batch)
+        loss.backward()
+
+
 def fit_ranker(
     ranker: CellRanker, notebooks: Sequence[Cells], test_cells: int, recipe: CellOrder, clock: Clock
 ) -> int:
-    """Returns the steps taken. The schedule follows the clock where that is ahead, so a short run still anneals."""
-    device, steps = next(ranker.parameters()).device, recipe.steps(len(notebooks))
+    """Returns the steps taken. Where the clock is ahead of them, the schedule follows the clock."""
+    steps = recipe.steps(len(notebooks))
     optimizer = torch.optim.AdamW(ranker.parameters(), weight_decay=0.1, fused=True)
-    batches, pace = notebook_batches(notebooks, recipe.batch_size), Pace()
-    most_kept_back, step = clock.left() / 4, 0
+    batches = notebook_batches(notebooks, recipe.batch_size)
+    pace = Pace()
+    most_kept_back = clock.left() / 4  # the first steps may be very slow
     ranker.train()
     with clock.progress("training", steps * recipe.batch_size) as show:
-        while step < steps:
-            # At training's pace, which leaves time to spare. The cap is for the first steps, which may be very slow.
-            predicting = min(pace.seconds_for(test_cells), most_kept_back)
-            if (left := clock.left() - predicting) <= 0 < step:
-                break
-            done = max((step + 0.5) / steps, pace.spent() / (pace.spent() + left) if step else 0)
-            optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(
-                done / WARM_UP, (1 - done) / (1 - WARM_UP)
-            )
+        for step in range(steps):
+            done = (step + 0.5) / steps
+            if step:
+                # Prediction is reckoned at training's pace, which leaves time to spare.
+                left = clock.left() - min(pace.seconds_for(test_cells), most_kept_back)
+                if left <= 0:
+                    return step
+                done = max(done, pace.spent() / (pace.spent() + left))
+            share_of_peak = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate * share_of_peak
+
             batch = next(batches)
             optimizer.zero_grad()
-            for part in packs(map(len, batch), CELLS_IN_A_PASS[device.type]):
-                pack = CellPack.of(batch[part], device)
-                targets = torch.cat(
-                    [one.targets for one in batch[part] if one.targets is not None]
-                ).to(device)
-                (rank_loss(ranker(pack), targets, pack.owners) / len(batch)).backward()
+            backpropagate(ranker, batch)
             nn.utils.clip_grad_norm_(ranker.parameters(), 1, foreach=True)
             optimizer.step()
-            step, pace.done = step + 1, pace.done + sum(map(len, batch))
-            show(step * recipe.batch_size)
-    return step
+            pace.done += sum(map(len, batch))
+            show((step + 1) * recipe.batch_size)
+    return steps
 
 
 @torch.no_grad()
 def predict_ranks(ranker: CellRanker, notebooks: Sequence[Cells]) -> Iterator[np.ndarray]:
-    device = next(ranker.eval().parameters()).device
+    ranker.eval()
+    device = next(ranker.parameters()).device
     for part in packs(map(len, notebooks), CELLS_IN_A_PASS[device.type]):
         ranks = ranker(CellPack.of(notebooks[part], device))[:, 0].cpu()
         if not ranks.isfinite().all():
             raise KernelError(
-                "the predicted ranks are not numbers; try a lower learning_rate, or precision = fp32"
+                "the predicted ranks are not numbers; "
+                "try a lower learning_rate, or precision = fp32"
             )
-        yield from (own.numpy() for own in ranks.split([len(one) for one in notebooks[part]]))
+        sizes = [len(one) for one in notebooks[part]]
+        yield from (own.numpy() for own in ranks.split(sizes))
 
 
 def order_by_rank(notebook: Notebook, ranks: np.ndarray) -> list[str]:
-    """The code cells take their predicted ranks in ascending order, so that they stay in the order given."""
-    code, cells = len(notebook.code), notebook.cell_ids()
+    """The code cells take their predicted ranks in ascending order, and so stay as given."""
+    code = len(notebook.code)
+    cells = notebook.cell_ids()
     ranks = np.concatenate([np.sort(ranks[:code]), ranks[code:]])
     return [cells[index] for index in np.argsort(ranks, kind="stable")]

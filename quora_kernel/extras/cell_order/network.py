@@ -1,4 +1,4 @@
-"""The list-wise transformer. Notebooks lie end to end, with no padding, and attention stays within each."""
+"""The list-wise transformer. Notebooks lie end to end, unpadded, and attend only to themselves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,25 +25,28 @@ class CellPack:
 
     @classmethod
     def of(cls, notebooks: Sequence[Cells], device: torch.device) -> Self:
-        likeness = [one.likeness for one in notebooks if one.likeness is not None] or [
-            torch.zeros(1, 1)
-        ]
+        blocks = [one.likeness for one in notebooks if one.likeness is not None]
+        likeness = torch.block_diag(*blocks) if blocks else torch.zeros(1, 1)
+        sizes = torch.tensor([len(one) for one in notebooks])
         return cls(
-            torch.cat([one.vectors for one in notebooks]).to(device).float(),
-            torch.cat([one.features for one in notebooks]).to(device),
-            torch.block_diag(*likeness).to(device).float(),
-            torch.repeat_interleave(torch.tensor([len(one) for one in notebooks])).to(device),
+            vectors=torch.cat([one.vectors for one in notebooks]).to(device).float(),
+            features=torch.cat([one.features for one in notebooks]).to(device),
+            likeness=likeness.to(device).float(),
+            owners=torch.repeat_interleave(sizes).to(device),
         )
 
 
 class CellBlock(nn.Module):
-    """A pre-norm encoder layer. Each head adds the cells' likeness to its scores, by a weight that it learns."""
+    """A pre-norm encoder layer. Each head adds a learned multiple of likeness to its scores."""
 
     def __init__(self, recipe: CellOrder, dtype: torch.dtype) -> None:
         super().__init__()
-        width, self.heads, self.dtype = recipe.width, recipe.heads, dtype
+        width = recipe.width
+        self.heads = recipe.heads
+        self.dtype = dtype
         self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
-        self.project, self.join = Dense(width, 3 * width), Dense(width, width)
+        self.project = Dense(width, 3 * width)
+        self.join = Dense(width, width)
         self.feed_forward = nn.Sequential(
             Dense(width, 2 * width), nn.ReLU(), Dense(2 * width, width)
         )
@@ -51,16 +54,17 @@ class CellBlock(nn.Module):
         self.liking = nn.Parameter(torch.linspace(1, 0, self.heads)[:, None, None])
 
     def forward(self, states: Tensor, likeness: Tensor, apart: Tensor) -> Tensor:
-        projected = self.project(self.norms[0](states).to(self.dtype)).float()
-        queries, keys, values = projected.unflatten(1, (3, self.heads, -1)).permute(1, 2, 0, 3)
-        scores = torch.baddbmm(
-            self.liking * likeness + apart, queries, keys.mT, alpha=keys.shape[-1] ** -0.5
-        )
+        """`states` is (cells, width). `apart` is (cells, cells): -inf across notebooks, else 0."""
+        normed = self.norms[0](states).to(self.dtype)
+        projected = self.project(normed).float().unflatten(1, (3, self.heads, -1))
+        queries, keys, values = projected.permute(1, 2, 0, 3)  # each (heads, cells, head's width)
+        bias = self.liking * likeness + apart
+        scores = torch.baddbmm(bias, queries, keys.mT, alpha=keys.shape[-1] ** -0.5)
         heard = (scores.softmax(-1) @ values).transpose(0, 1).flatten(1)
         states = states + self.dropout(self.join(heard.to(self.dtype)).float())
-        changed: Tensor = states + self.dropout(
-            self.feed_forward(self.norms[1](states).to(self.dtype)).float()
-        )
+
+        normed = self.norms[1](states).to(self.dtype)
+        changed: Tensor = states + self.dropout(self.feed_forward(normed).float())
         return changed
 
 
@@ -70,7 +74,7 @@ class CellRanker(nn.Module):
         self.read_vectors = nn.Sequential(
             WideDropout(recipe.dropout), Dense(encoder_width, recipe.width)
         )
-        self.read_features = nn.Linear(len(CELL_FEATURES), recipe.width)
+        self.read_features = nn.Linear(CELL_FEATURES, recipe.width)
         self.blocks = nn.ModuleList(CellBlock(recipe, dtype) for _ in range(recipe.layers))
         self.head = nn.Sequential(nn.LayerNorm(recipe.width), nn.Linear(recipe.width, RANKS))
 

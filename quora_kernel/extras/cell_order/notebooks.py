@@ -28,10 +28,10 @@ class Notebook:
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
-        raise ValueError(
-            f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0][:40]!r} is there twice"
-        )
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {repeated[:40]!r} is there twice")
     return table
 
 
@@ -41,18 +41,19 @@ def check_cells(content: Any) -> tuple[dict[str, str], dict[str, str]]:
             pass
         case {"cells": _}:
             raise ValueError(
-                "this is Jupyter's own format; `quora-kernel convert-notebooks` makes the competition's"
+                "this is Jupyter's own format; "
+                "`quora-kernel convert-notebooks` makes the competition's"
             )
         case _:
             raise ValueError('it needs the objects "cell_type" and "source", each by cell id')
     for cell in sorted(kinds.keys() ^ sources.keys()):
-        raise ValueError(
-            f"the cell {cell[:40]!r} has no {'source' if cell in kinds else 'cell_type'}"
-        )
+        lacking = "source" if cell in kinds else "cell_type"
+        raise ValueError(f"the cell {cell[:40]!r} has no {lacking}")
     for cell, kind in kinds.items():
         if cell.split() != [cell] or not cell.isprintable():
             raise ValueError(
-                f"the cell id {cell[:40]!r} must be one word, as spaces separate the ids of an order"
+                f"the cell id {cell[:40]!r} must be one word, "
+                "as spaces separate the ids of an order"
             )
         if kind not in ("code", "markdown"):
             raise ValueError(f"the cell {cell[:40]!r} is {str(kind)[:40]!r}, not code or markdown")
@@ -67,35 +68,33 @@ def check_cells(content: Any) -> tuple[dict[str, str], dict[str, str]]:
 
 def read_notebook(path: Path) -> Notebook:
     try:
-        kinds, sources = check_cells(
-            json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
-        )
+        content = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        kinds, sources = check_cells(content)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise KernelError(f"{path}: not valid JSON in UTF-8: {error}") from None
     except ValueError as error:
         raise KernelError(f"{path}: {error}") from None
-    code, markdown = (
-        {cell: sources[cell] for cell in kinds if kinds[cell] == kind}
-        for kind in ("code", "markdown")
-    )
+    code = {cell: sources[cell] for cell in kinds if kinds[cell] == "code"}
+    markdown = {cell: sources[cell] for cell in kinds if kinds[cell] == "markdown"}
     return Notebook(path.stem, code, markdown)
 
 
 def notebook_files(folder: Path) -> dict[str, Path]:
     """By id. Hidden files, such as those that macOS leaves in an archive, are no notebooks."""
     paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json")
-    if not (files := {path.stem: path for path in paths if not path.name.startswith(".")}):
+    files = {path.stem: path for path in paths if not path.name.startswith(".")}
+    if not files:
         raise KernelError(f"{folder}: there are no .json notebooks here")
     return files
 
 
 def check_order(order: Sequence[str], cells: Iterable[str], place: str) -> None:
     """An order has each of the cells once."""
-    given, wanted = Counter(order), Counter(cells)
+    given = Counter(order)
+    wanted = Counter(cells)
     for cell in given - wanted:
-        raise KernelError(
-            f"{place}: the cell {cell[:40]!r} is {'repeated' if cell in wanted else 'not in the notebook'}"
-        )
+        fault = "repeated" if cell in wanted else "not in the notebook"
+        raise KernelError(f"{place}: the cell {cell[:40]!r} is {fault}")
     for cell in wanted - given:
         raise KernelError(f"{place}: the cell {cell[:40]!r} is missing")
 
@@ -110,12 +109,14 @@ def read_ordered(file: Path, order: Sequence[str], place: str) -> Notebook:
 
 def training_readers(folder: Path) -> Iterator[tuple[str, Callable[[], Notebook]]]:
     """Each training notebook's id, and a call that reads it: a sample need not open them all."""
-    table, files = find_table(folder, "train_orders"), notebook_files(folder / "train")
+    table = find_table(folder, "train_orders")
+    files = notebook_files(folder / "train")
     for name, (line, (order,)) in read_by_key(table, "id", "cell_order").items():
         place = f"{table}, line {line}"
         if name.strip() not in files:
             raise KernelError(f"{place}: there is no notebook {name[:40]!r} in {folder / 'train'}")
-        yield name.strip(), partial(read_ordered, files.pop(name.strip()), order.split(), place)
+        file = files.pop(name.strip())
+        yield file.stem, partial(read_ordered, file, order.split(), place)
     for file in files.values():
         raise KernelError(f"{file}: no row of {table} gives its order")
 
@@ -123,14 +124,15 @@ def training_readers(folder: Path) -> Iterator[tuple[str, Callable[[], Notebook]
 def find_notebooks(
     given_input: str, outside: Sequence[str]
 ) -> tuple[list[Callable[[], Notebook]], list[Path]]:
-    """A reader for each training notebook that is not also to be predicted, and the files to predict."""
+    """A reader for each training notebook that is not to be predicted, and the files that are."""
     others = [find_input(name, TRAINING_FILES).resolve() for name in outside]
     folder = find_input(given_input, (*TRAINING_FILES, ("test",)), last_choice=others)
     test = notebook_files(folder / "test")
     readers: dict[str, Callable[[], Notebook]] = {}
     for source in (folder, *others):
         readers = dict(training_readers(source)) | readers
-    if not (train := [reader for name, reader in sorted(readers.items()) if name not in test]):
+    train = [reader for name, reader in sorted(readers.items()) if name not in test]
+    if not train:
         raise KernelError(
             f"{folder}: every training notebook is also in test/, which leaves none to train on"
         )

@@ -27,22 +27,25 @@ from quora_kernel.runtime.run import Run, start_run
 from quora_kernel.runtime.workers import start_workers
 
 # The most that the training notebooks may take of the time that is left.
-READING_SHARE, ENCODING_SHARE = 0.2, 0.7
+READING_SHARE = 0.2
+ENCODING_SHARE = 0.7
 MOST_TRAINING_CELLS = 1500  # in a notebook; training's memory grows with the square
 FEWEST_FOR_WORKERS = 200  # notebooks; fewer are cleaned in the time that a worker takes to start
-MOST_WORKERS = {
-    "cpu": 1,
-    "cuda": 4,
-}  # on a CPU the encoder is far slower than cleaning, and needs the cores
+# On a CPU the encoder is far slower than cleaning, and needs the cores.
+MOST_WORKERS = {"cpu": 1, "cuda": 4}
+
+
+def worker_count(notebooks: int, device: str) -> int:
+    if notebooks < FEWEST_FOR_WORKERS:
+        return 0
+    return min(allowed_cores() - 1, MOST_WORKERS[torch.device(device).type])
 
 
 def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run) -> list[Notebook]:
     """In a random order, so that any first part is a fair sample."""
     until = time.monotonic() + READING_SHARE * run.clock.left()
-    notebooks = [
-        read()
-        for read in while_time_allows(random.Random(seed).sample(readers, len(readers)), until)
-    ]
+    shuffled = random.Random(seed).sample(readers, len(readers))
+    notebooks = [read() for read in while_time_allows(shuffled, until)]
     if len(notebooks) < len(readers):
         run.give_up(f"{len(notebooks):,} of {len(readers):,} notebooks read, to keep to the budget")
     fitting = [one for one in notebooks if 1 < len(one.order) <= MOST_TRAINING_CELLS]
@@ -58,7 +61,9 @@ def read_training(readers: Sequence[Callable[[], Notebook]], seed: int, run: Run
 
 def encode_test(notebooks: Sequence[Notebook], encoder: CellEncoder, clock: Clock) -> list[Cells]:
     """All of them are needed, so a run that can't encode them ends as soon as that is clear."""
-    pace, encoded, total = Pace(), [], sum(len(one.cell_ids()) for one in notebooks)
+    total = sum(len(one.cell_ids()) for one in notebooks)
+    pace = Pace()
+    encoded = []
     for some in encoder.encode(notebooks, clock, clock.deadline):
         encoded += some
         pace.done += sum(map(len, some))
@@ -66,8 +71,8 @@ def encode_test(notebooks: Sequence[Notebook], encoder: CellEncoder, clock: Cloc
             break
     if len(encoded) < len(notebooks):
         raise KernelError(
-            f"budget_seconds = {clock.budget_seconds:g} is too short: encoding the test notebooks alone "
-            f"takes about {pace.seconds_for(total):,.0f} s on {encoder.encoder.device}"
+            f"budget_seconds = {clock.budget_seconds:g} is too short: encoding the test notebooks "
+            f"alone takes about {pace.seconds_for(total):,.0f} s on {encoder.encoder.device}"
         )
     return encoded
 
@@ -88,46 +93,37 @@ def train_ranker(
     """The ranker, and the steps that it took."""
     torch.manual_seed(recipe.seed)
     device = run.devices[0]
-    dtype = (
-        product_dtype(recipe, device) if device == "cpu" else torch.float32
-    )  # fp16 gradients would need scaling
+    # A GPU's fp16 gradients would need scaling.
+    dtype = product_dtype(recipe, device) if device == "cpu" else torch.float32
     ranker = CellRanker(train[0].vectors.shape[1], recipe, dtype).to(device)
     steps = fit_ranker(ranker, train, sum(map(len, test)), recipe, run.clock)
-    if steps < (planned := recipe.steps(len(train))):
+    planned = recipe.steps(len(train))
+    if steps < planned:
         run.give_up(f"{steps:,} of {planned:,} steps taken, to keep to the budget")
     return ranker, steps
 
 
 def run_cell_order(recipe: CellOrder, started: float | None = None) -> dict[str, Any]:
     """Train, write the submission, and return what run.json holds."""
-    with start_run(
-        recipe, started, "transformers", "beautifulsoup4", "markdown-it-py", "ftfy"
-    ) as run:
-        clock, device = run.clock, run.devices[0]
+    libraries = ("transformers", "beautifulsoup4", "markdown-it-py", "ftfy")
+    with start_run(recipe, started, *libraries) as run:
+        clock = run.clock
+        device = run.devices[0]
         with ExitStack() as while_encoding:
             with clock.stage("load"):
                 readers, test_files = find_notebooks(recipe.input, recipe.outside)
                 if not Cleaner().fix_encoding:
                     clock.log("ftfy is not installed, so text in a broken encoding stays as it is")
-                spare_cores = (
-                    allowed_cores() - 1
-                    if len(readers) + len(test_files) >= FEWEST_FOR_WORKERS
-                    else 0
-                )
-                count = min(spare_cores, MOST_WORKERS[torch.device(device).type])
+                count = worker_count(len(readers) + len(test_files), device)
                 workers = while_encoding.enter_context(start_workers(count))
                 encoder = CellEncoder(recipe, device, product_dtype(recipe, device), workers)
                 while_encoding.enter_context(encoder.encoder.loaded())
             with clock.stage("read"):
-                test, train = (
-                    list(map(read_notebook, test_files)),
-                    read_training(readers, recipe.seed, run),
-                )
+                test = [read_notebook(file) for file in test_files]
+                train = read_training(readers, recipe.seed, run)
             with clock.stage("encode"):
-                test_cells, train_cells = (
-                    encode_test(test, encoder, clock),
-                    encode_training(train, encoder, run),
-                )
+                test_cells = encode_test(test, encoder, clock)
+                train_cells = encode_training(train, encoder, run)
         with clock.stage("train"):
             ranker, steps = train_ranker(train_cells, test_cells, recipe, run)
 
@@ -142,7 +138,7 @@ def run_cell_order(recipe: CellOrder, started: float | None = None) -> dict[str,
             "test_rows": len(test),
             "steps": steps,
             "translated": encoder.translated,
+            "workers": count,
+            "hardware": run.hardware(torch.get_num_threads()),
         }
-        return run.write_record(
-            {**facts, "workers": count, "hardware": run.hardware(torch.get_num_threads())}
-        )
+        return run.write_record(facts)

@@ -16,9 +16,8 @@ from quora_kernel.extras.cell_order.outline import cell_features, cell_targets
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import Worker, result_of
 
-NAME_PART = re.compile(
-    r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+"
-)  # read_CSVFile is read, CSV and File
+# read_CSVFile is read, CSV and File.
+NAME_PART = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+")
 STEM_LETTERS = 5
 NOTEBOOKS_IN_A_JOB = 32
 JOBS_AHEAD = 16  # more cells than the encoder takes at once
@@ -41,9 +40,8 @@ def shared_words(texts: Sequence[str]) -> np.ndarray:
     """(cells, cells) cosines. A word counts for more the rarer it is in this notebook."""
     if not any(map(NAME_PART.search, texts)):
         return np.zeros((len(texts), len(texts)), np.float32)
-    weights = TfidfVectorizer(
-        analyzer=word_stems, sublinear_tf=True, dtype=np.float32
-    ).fit_transform(texts)
+    vectorizer = TfidfVectorizer(analyzer=word_stems, sublinear_tf=True, dtype=np.float32)
+    weights = vectorizer.fit_transform(texts)
     cosines: np.ndarray = (weights @ weights.T).toarray()
     return cosines
 
@@ -51,30 +49,27 @@ def shared_words(texts: Sequence[str]) -> np.ndarray:
 def prepare_notebooks(
     notebooks: Sequence[Notebook], words: int, likeness: bool
 ) -> list[PreparedCells]:
-    cleaner, prepared = Cleaner(), []
+    cleaner = Cleaner()
+    prepared = []
     for notebook in notebooks:
+        code = [cleaner.repaired(source) for source in notebook.code.values()]
         markdown = [cleaner.prose(source) for source in notebook.markdown.values()]
-        texts = [*map(cleaner.repaired, notebook.code.values()), *(cell.text for cell in markdown)]
-        texts, features = (
-            [both_ends(text, words) for text in texts],
-            cell_features(len(notebook.code), markdown),
-        )
-        position = {cell: place for place, cell in enumerate(notebook.order)}
-        targets = (
-            cell_targets(features, np.array([position[cell] for cell in notebook.cell_ids()]))
-            if position
-            else None
-        )
-        prepared.append(
-            PreparedCells(texts, features, shared_words(texts) if likeness else None, targets)
-        )
+        texts = [both_ends(text, words) for text in code + [cell.text for cell in markdown]]
+        features = cell_features(len(code), markdown)
+        cosines = shared_words(texts) if likeness else None
+        targets = None
+        if notebook.order:
+            position = {cell: place for place, cell in enumerate(notebook.order)}
+            positions = np.array([position[cell] for cell in notebook.cell_ids()])
+            targets = cell_targets(features, positions)
+        prepared.append(PreparedCells(texts, features, cosines, targets))
     return prepared
 
 
 def prepared_ahead(
     notebooks: Sequence[Notebook], words: int, likeness: bool, workers: Sequence[Worker]
 ) -> Iterator[PreparedCells]:
-    """In their order. The workers keep ahead of the reader; with none, each job is done when it is needed."""
+    """In their order. Workers keep ahead of the reader; with none, a job waits to be needed."""
     jobs = (
         partial(prepare_notebooks, notebooks[start : start + NOTEBOOKS_IN_A_JOB], words, likeness)
         for start in range(0, len(notebooks), NOTEBOOKS_IN_A_JOB)
@@ -89,8 +84,7 @@ def prepared_ahead(
         waiting.extend(islice(submitted, 1))
         try:
             yield from result_of(future)
-        except (
-            KernelError
-        ) as error:  # a worker's death costs only time, and any other error shows again here
+        except KernelError as error:
+            # A worker's death costs only time, and any other error shows again here.
             print(f"Some notebooks are prepared without a worker: {error}")
             yield from job()

@@ -1,5 +1,6 @@
 """The recipe `cell-order`."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -46,4 +47,4 @@ class CellOrder(ExtraRecipe):
             raise KernelError("encoder can't be empty")
 
     def steps(self, notebooks: int) -> int:
-        return max(self.min_steps, self.epochs * -(-notebooks // self.batch_size))
+        return max(self.min_steps, self.epochs * math.ceil(notebooks / self.batch_size))

@@ -43,20 +43,21 @@ class Translator(Pretrained):
         self.load_weights(self.library.MarianMTModel)
 
     def is_needed(self, markdown: Sequence[str]) -> bool:
-        """By the whole notebook, as one cell is often too short to tell. A model of one language is given no other."""
+        """By the whole notebook, as one cell is often too short to tell."""
         text = "\n".join(markdown)
         if sum(map(str.isalpha, text)) < FEWEST_LETTERS:
             return False
-        language, named = self.classify(text)[0], self.tokenizer.source_lang or "mul"
+        language: str = self.classify(text)[0]
+        named = self.tokenizer.source_lang or "mul"
         source = TWO_LETTER_CODES.get(named, named)
-        return bool(language != "en" and (len(source) != 2 or source == language))
+        reads_many = len(source) != 2
+        return language != "en" and (reads_many or language == source)
 
     def translate(self, texts: Sequence[str]) -> list[str]:
         """A sentence at a time, which is how these models were trained."""
         split = [[part for part in SENTENCE_BREAK.split(text) if part.strip()] for text in texts]
-        sentences = list(
-            {part: None for parts in split for part in parts if any(map(str.isalpha, part))}
-        )
+        distinct = dict.fromkeys(part for parts in split for part in parts)
+        sentences = [part for part in distinct if any(map(str.isalpha, part))]
         inputs = [
             self.tokenizer(part, truncation=True, max_length=LONGEST_SENTENCE)["input_ids"]
             for part in sentences
@@ -67,8 +68,7 @@ class Translator(Pretrained):
             written = self.model.generate(
                 **padded, num_beams=1, do_sample=False, max_new_tokens=limit
             )
-            for index, text in zip(
-                batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True
-            ):
+            decoded = self.tokenizer.batch_decode(written, skip_special_tokens=True)
+            for index, text in zip(batch, decoded, strict=True):
                 english[sentences[index]] = text
         return [" ".join(english.get(part, part) for part in parts) for parts in split]

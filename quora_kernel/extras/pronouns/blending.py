@@ -7,11 +7,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-HEAD_WEIGHTS = (
-    0.9,
-    0.1,
-    1.0,
-)  # tuning starts from the published blend, and as much again for the attention model
+# Tuning starts from the published blend, and as much again for the attention model.
+HEAD_WEIGHTS = (0.9, 0.1, 1.0)
 FLOORS = np.arange(1, 21) / 1000
 
 
@@ -30,9 +27,8 @@ class Blend:
 
     def apply(self, predictions: np.ndarray) -> np.ndarray:
         """From (encoders, models, versions, rows, classes) to (rows, classes)."""
-        mixed = np.einsum(
-            "e,m,v,emvrc->rc", self.encoders, self.models, self.versions, predictions
-        ).clip(self.floor)
+        weights = self.encoders, self.models, self.versions
+        mixed = np.einsum("e,m,v,emvrc->rc", *weights, predictions).clip(self.floor)
         probabilities: np.ndarray = mixed / mixed.sum(1, keepdims=True)
         return probabilities
 
@@ -42,13 +38,13 @@ def tune_blend(labels: np.ndarray, predictions: np.ndarray) -> Blend:
     encoders, models, versions = predictions.shape[:3]
 
     def blend_of(logits: np.ndarray) -> Blend:
-        return Blend(
-            *(softmax(part).tolist() for part in np.split(logits, [encoders, encoders + models]))
-        )
+        groups = np.split(logits, [encoders, encoders + models])
+        return Blend(*(softmax(group).tolist() for group in groups))
 
     def loss(blend: Blend) -> float:
         return pronoun_log_loss(labels, blend.apply(predictions))
 
     start = np.concatenate([np.zeros(encoders), np.log(HEAD_WEIGHTS[:models]), np.zeros(versions)])
-    tuned = blend_of(minimize(lambda logits: loss(blend_of(logits)), start, method="L-BFGS-B").x)
+    found = minimize(lambda logits: loss(blend_of(logits)), start, method="L-BFGS-B")
+    tuned = blend_of(found.x)
     return min((replace(tuned, floor=floor) for floor in FLOORS.tolist()), key=loss)

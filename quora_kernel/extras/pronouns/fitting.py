@@ -1,4 +1,4 @@
-"""Nested folds: the inner ones stop training, and the outer ones give predictions that training never saw."""
+"""Nested folds: the inner ones stop training, and the outer ones predict rows that it never saw."""
 
 import copy
 import math
@@ -29,9 +29,8 @@ class Examples:
     labels: Tensor  # of the training rows, which come first
 
     def logits(self, head: nn.Module, rows: Tensor, version: Tensor | int) -> Tensor:
-        logits: Tensor = head(
-            self.encoded.index_select(0, self.versions[rows, version]), self.features[rows]
-        )
+        encoded = self.encoded.index_select(0, self.versions[rows, version])
+        logits: Tensor = head(encoded, self.features[rows])
         return logits
 
     @torch.no_grad()
@@ -56,7 +55,9 @@ def fit_head(
     head = kind(examples.encoded, examples.features).to(train.device)
     optimizer = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.1, fused=True)
     versions = examples.versions.shape[1]
-    best, least, best_epoch = head, math.inf, 0
+    best = head
+    best_epoch = 0
+    least_loss = math.inf
     for epoch in range(recipe.epochs):
         head.train()
         for rows in train[torch.randperm(len(train))].split(recipe.batch_size):
@@ -64,22 +65,22 @@ def fit_head(
             optimizer.zero_grad()
             nn.functional.cross_entropy(logits, examples.labels[rows]).backward()
             optimizer.step()
+        head.eval()
         with torch.no_grad():
-            logits = examples.logits(
-                head.eval(), valid, valid % versions
-            )  # the same versions each time
-        if (loss := nn.functional.cross_entropy(logits, examples.labels[valid]).item()) < least:
-            best, least, best_epoch = copy.deepcopy(head), loss, epoch
+            logits = examples.logits(head, valid, valid % versions)  # the same versions each time
+        loss = nn.functional.cross_entropy(logits, examples.labels[valid]).item()
+        if loss < least_loss:
+            best = copy.deepcopy(head)
+            best_epoch = epoch
+            least_loss = loss
         if epoch - best_epoch >= PATIENCE or clock.left() < 0:
             break
     return best
 
 
 def split_rows(rows: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [
-        (rows[rest], rows[held])
-        for rest, held in KFold(folds, shuffle=True, random_state=0).split(rows)
-    ]
+    splitter = KFold(folds, shuffle=True, random_state=0)
+    return [(rows[rest], rows[held]) for rest, held in splitter.split(rows)]
 
 
 def fit_outer_fold(
@@ -108,12 +109,17 @@ def fit_outer_fold(
 def fit_folds(
     models: Mapping[type[nn.Module], Examples], training_rows: int, recipe: Pronouns, clock: Clock
 ) -> Iterator[np.ndarray]:
-    """After each outer fold, (models, versions, rows, classes): out of fold, or NaN so far; then the test rows."""
+    """After each outer fold, (models, versions, rows, classes).
+
+    The training rows come first, out of fold or NaN so far, and then the test rows.
+    """
     rows, versions = next(iter(models.values())).versions.shape
-    total, counts = np.zeros((len(models), versions, rows, 3)), np.zeros(rows)
+    total = np.zeros((len(models), versions, rows, 3))
+    counts = np.zeros(rows)
     folds = split_rows(np.arange(training_rows), recipe.outer_folds)
     for fold, (rest, held) in enumerate(while_time_allows(folds, clock.deadline)):
-        began, wanted = time.monotonic(), np.concatenate([held, np.arange(training_rows, rows)])
+        began = time.monotonic()
+        wanted = np.concatenate([held, np.arange(training_rows, rows)])
         torch.manual_seed(recipe.seed + fold)
         total[:, :, wanted] += [
             fit_outer_fold(*model, rest, wanted, recipe, clock) for model in models.items()

@@ -1,4 +1,4 @@
-"""The models. Each takes the encoder's output and the names' features, and gives logits for A, B and NEITHER."""
+"""The models: from the encoder's output and the names' features to logits for A, B and NEITHER."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ HEAD_WIDTH = 64
 
 
 class SpanPairScorer(nn.Module):
-    """After Lee et al., 2017: each span is scored with the pronoun, against a fixed 0 for no antecedent."""
+    """After Lee et al., 2017: a span is scored with the pronoun, against 0 for no antecedent."""
 
     def __init__(self, vectors: Tensor, features: Tensor) -> None:
         super().__init__()
@@ -19,17 +19,15 @@ class SpanPairScorer(nn.Module):
         self.score = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(HEAD_WIDTH, 1))
 
     def forward(self, vectors: Tensor, features: Tensor) -> Tensor:
-        pronoun, pieces = vectors[:, :1, 3].float().expand(-1, 2, -1), vectors[:, 1:, :3].float()
-        weights = (
-            (pieces @ self.attention)
-            .masked_fill(pieces.abs().amax(-1) == 0, -torch.inf)
-            .softmax(-1)
-        )
+        pronoun = vectors[:, :1, 3].float().expand(-1, 2, -1)  # (rows, names, width)
+        pieces = vectors[:, 1:, :3].float()  # (rows, names, first | last | between, width)
+        absent = pieces.abs().amax(-1) == 0
+        weights = (pieces @ self.attention).masked_fill(absent, -torch.inf).softmax(-1)
         head_word = (weights[..., None] * pieces).sum(2)
-        pairs = torch.cat([pronoun, pieces[:, :, :2].flatten(2), head_word, pronoun * head_word], 2)
-        return nn.functional.pad(
-            self.score(self.pair(pairs) + self.features(features))[..., 0], (0, 1)
-        )
+        ends = pieces[:, :, :2].flatten(2)
+        pairs = torch.cat([pronoun, ends, head_word, pronoun * head_word], 2)
+        scores = self.score(self.pair(pairs) + self.features(features))[..., 0]
+        return nn.functional.pad(scores, (0, 1))
 
 
 class MentionMlp(nn.Module):
@@ -48,7 +46,7 @@ class MentionMlp(nn.Module):
 
 
 class AttentionScorer(nn.Module):
-    """Scores each name by the attention between it and the pronoun: some of BERT's heads follow coreference."""
+    """By the attention between a name and the pronoun: some of BERT's heads follow coreference."""
 
     def __init__(self, shares: Tensor, features: Tensor) -> None:
         super().__init__()
@@ -59,7 +57,7 @@ class AttentionScorer(nn.Module):
         )  # fmt: skip
 
     def forward(self, shares: Tensor, features: Tensor) -> Tensor:
-        names = torch.cat([shares.float().sqrt(), features], 2).flatten(
-            0, 1
-        )  # most shares are near 0
-        return nn.functional.pad(self.score(names).view(-1, 2), (0, 1))
+        roots = shares.float().sqrt()  # most shares are near 0
+        names = torch.cat([roots, features], 2).flatten(0, 1)
+        scores = self.score(names).view(-1, 2)
+        return nn.functional.pad(scores, (0, 1))

@@ -1,4 +1,4 @@
-"""Ten features of each candidate, from the surface of the text: Kaggle's image promises no parser."""
+"""Ten features of each candidate, from the text's surface: Kaggle's image promises no parser."""
 
 import math
 import re
@@ -24,8 +24,13 @@ def sentence_starts(text: str) -> list[int]:
 
 
 def candidate_features(passage: Passage, candidate: int) -> list[float]:
-    text, (start, end), pronoun_start = passage.text, passage.spans[candidate], passage.spans[0][0]
-    pronoun, name = passage.mentions()[0].lower(), passage.mentions()[candidate]
+    """`candidate` is 1 for A and 2 for B."""
+    text = passage.text
+    name = passage.mentions()[candidate]
+    start, end = passage.spans[candidate]
+    pronoun = passage.mentions()[0].lower()
+    pronoun_start, _ = passage.spans[0]
+    rival_start, _ = passage.spans[3 - candidate]
     near, far = sorted((start, pronoun_start))
     before = text[max(0, start - CONTEXT) : start]
     possessive = bool(POSSESSIVE.match(text, end))
@@ -35,7 +40,7 @@ def candidate_features(passage: Passage, candidate: int) -> list[float]:
         start < pronoun_start,
         math.log1p(len(text[near:far].split())),
         sum(near < place <= far for place in sentence_starts(text)),
-        far - near < abs(passage.spans[3 - candidate][0] - pronoun_start),
+        far - near < abs(rival_start - pronoun_start),
         subject,
         bool(AFTER_PREPOSITION.search(before)),
         possessive,

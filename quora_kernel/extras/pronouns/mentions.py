@@ -24,15 +24,18 @@ class Aligned(NamedTuple):
 def pieces_to_keep(
     passage: Passage, offsets: np.ndarray, covered: list[np.ndarray], room: int
 ) -> np.ndarray:
-    """An over-long text loses its first sentences, but none with a mention; then what is furthest from one."""
+    """A long text loses its first sentences, up to a mention; then what is furthest from one."""
     kept = np.arange(len(offsets))
     first_mention = min(start for start, _ in passage.spans)
-    for start in sentence_starts(passage.text) if len(kept) > room else ():
-        if len(kept) > room and start <= first_mention:
-            kept = np.flatnonzero(offsets[:, 0] >= start)
+    for start in sentence_starts(passage.text):
+        if len(kept) <= room or start > first_mention:
+            break
+        kept = np.flatnonzero(offsets[:, 0] >= start)
     if len(kept) > room:
         ends = np.array([pieces[place] for pieces in covered for place in (0, -1)])
-        kept = np.sort(kept[np.argsort(np.abs(kept[:, None] - ends).min(1), kind="stable")[:room]])
+        distances = np.abs(kept[:, None] - ends).min(1)
+        nearest = np.argsort(distances, kind="stable")[:room]
+        kept = np.sort(kept[nearest])
     return kept
 
 
@@ -47,15 +50,10 @@ def align(passage: Passage, tokenizer: Any, max_tokens: int) -> Aligned:
     if not all(map(len, covered)):
         raise KernelError(f"{passage.id}: the encoder sees nothing of one of {passage.mentions()}")
     kept = pieces_to_keep(passage, offsets, covered, max_tokens - 2)
-    ids = (
-        tokenizer.cls_token_id,
-        *np.array(encoded["input_ids"])[kept].tolist(),
-        tokenizer.sep_token_id,
-    )
-    spans = tuple(
-        (int(kept.searchsorted(own[0])) + 1, int(kept.searchsorted(own[-1])) + 2) for own in covered
-    )
-    return Aligned(ids, spans)
+    pieces = np.array(encoded["input_ids"])[kept].tolist()
+    ids = (tokenizer.cls_token_id, *pieces, tokenizer.sep_token_id)
+    ends = [1 + kept.searchsorted([own[0], own[-1]]) for own in covered]  # after [CLS]
+    return Aligned(ids, tuple((int(first), int(last) + 1) for first, last in ends))
 
 
 def layer_numbers(layers: Sequence[int], encoder: Encoder) -> list[int]:
@@ -67,25 +65,24 @@ def layer_numbers(layers: Sequence[int], encoder: Encoder) -> list[int]:
 
 
 def pool_mentions(states: Sequence[Tensor], attentions: Sequence[Tensor], spans: Tensor) -> Tensor:
-    """A row for each text, laid out as `MentionReader.vectors_and_attention` says. `spans` is (rows, mentions, 2)."""
-    places, (start, end) = torch.arange(states[0].shape[1], device=spans.device), spans.split(1, 2)
+    """A row for each text, as `vectors_and_attention` reads it. `spans` is (rows, mentions, 2)."""
+    places = torch.arange(states[0].shape[1], device=spans.device)
+    start, end = spans.split(1, 2)
     inside = ((start <= places) & (places < end)).float()  # (rows, mentions, tokens)
     mean = inside / inside.sum(2, keepdim=True)
-    parts = torch.stack(
-        [places == start, places == end - 1, (start < places) & (places < end - 1)], 2
-    ).float()
+    between = (start < places) & (places < end - 1)
+    parts = torch.stack([places == start, places == end - 1, between], 2).float()
     pieces = nn.functional.normalize(parts, p=1, dim=3) @ states[0].float()[:, None]
-    vectors = torch.cat([pieces, torch.stack([mean @ layer.float() for layer in states], 2)], 2)
+    means = torch.stack([mean @ layer.float() for layer in states], 2)
+    vectors = torch.cat([pieces, means], 2)
     # (rows, heads, from, to): the share of its attention that one mention pays to another
     shares = [
         torch.einsum("rmt,rhtu,rnu->rhmn", mean, layer.float(), inside) for layer in attentions
     ]
-    both_ways = [
-        way
-        for name in (1, 2)
-        for share in shares
-        for way in (share[..., 0, name], share[..., name, 0])
-    ]
+    both_ways = []
+    for name in (1, 2):
+        for share in shares:
+            both_ways += [share[..., 0, name], share[..., name, 0]]
     return torch.cat([vectors.flatten(1), *both_ways], 1).half()
 
 
@@ -93,21 +90,18 @@ class MentionReader:
     """Fills a row for each passage, from the cache or by the encoder."""
 
     def __init__(self, passages: Sequence[Passage], encoder: Encoder, recipe: Pronouns) -> None:
-        self.encoder, self.layers, self.attention = (
-            encoder,
-            layer_numbers(recipe.layers, encoder),
-            recipe.attention,
-        )
+        self.encoder = encoder
+        self.layers = layer_numbers(recipe.layers, encoder)
+        self.attention = recipe.attention
         limit = min(recipe.max_tokens, encoder.config.max_position_embeddings)
         self.inputs = [align(passage, encoder.tokenizer, limit) for passage in passages]
         self.vector_shape = (3, 3 + len(self.layers), encoder.config.hidden_size)
-        shares = 4 * max(self.layers) * encoder.config.num_attention_heads * self.attention
-        self.rows = torch.empty(
-            len(passages), math.prod(self.vector_shape) + shares, dtype=torch.float16
-        )
-        self.cache = EncodingCache(
-            recipe.cache, encoder, pool_mentions, self.layers, self.attention
-        )
+        width = math.prod(self.vector_shape)
+        if self.attention:  # of each head, for two names and both ways
+            width += 4 * max(self.layers) * encoder.config.num_attention_heads
+        self.rows = torch.empty(len(passages), width, dtype=torch.float16)
+        settings = self.layers, self.attention
+        self.cache = EncodingCache(recipe.cache, encoder, settings, pool_mentions)
 
     def fill_from_cache(self) -> list[int]:
         """Returns the numbers of the rows that are still to be encoded."""
@@ -121,9 +115,8 @@ class MentionReader:
 
     def loaded(self) -> AbstractContextManager[None]:
         """The layers above the deepest that is read are not loaded, and so not run."""
-        shown = (
-            {"attn_implementation": "eager"} if self.attention else {}
-        )  # the fused kind keeps its weights to itself
+        # The fused kind of attention keeps its weights to itself.
+        shown = {"attn_implementation": "eager"} if self.attention else {}
         return self.encoder.loaded(num_hidden_layers=max(self.layers), **shown)
 
     def tokens(self, numbers: Sequence[int]) -> int:
@@ -149,10 +142,10 @@ class MentionReader:
     def vectors_and_attention(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """(passages, mentions, 3 + layers, width), and (passages, names, shares).
 
-        The vectors are `layers[0]`'s first piece, its last, and the mean of those between or zeros; then each layer's
-        mean. The shares are each head's attention from the pronoun to the name, and back.
+        The vectors are `layers[0]`'s first piece, its last, and the mean of those between or zeros;
+        then each layer's mean. The shares are each head's attention from the pronoun to the name,
+        and back.
         """
         vectors, shares = self.rows.to(device).tensor_split([math.prod(self.vector_shape)], 1)
-        return vectors.unflatten(1, self.vector_shape), shares.unflatten(
-            1, (2, shares.shape[1] // 2)
-        )
+        share_shape = (2, shares.shape[1] // 2)
+        return vectors.unflatten(1, self.vector_shape), shares.unflatten(1, share_shape)

@@ -15,11 +15,13 @@ def whole(name: str) -> re.Pattern[str]:
 
 def replaceable(passage: Passage, candidate: int, placeholder: str) -> bool:
     """`candidate` is 1 for A and 2 for B."""
-    text, name = passage.text, passage.mentions()[candidate]
+    text = passage.text
+    name = passage.mentions()[candidate]
     parts = name.split()
     if len(parts) > 2 or whole(placeholder).search(text):
         return False
-    if len(parts) == 2 and any(whole(part).search(whole(name).sub(" ", text)) for part in parts):
+    rest = whole(name).sub(" ", text)
+    if len(parts) == 2 and any(whole(part).search(rest) for part in parts):
         return False
     # The mention must be one of the occurrences, and none of them may lie in another mention.
     found = [match.span() for match in whole(name).finditer(text)]
@@ -47,17 +49,11 @@ def renamed(passage: Passage, placeholders: tuple[str, str]) -> Passage:
             len(placeholder) - (end - start) for start, end, placeholder in edits if end <= place
         )
 
-    return replace(
-        passage, text=text, spans=tuple((moved(start), moved(end)) for start, end in passage.spans)
-    )
+    spans = tuple((moved(start), moved(end)) for start, end in passage.spans)
+    return replace(passage, text=text, spans=spans)
 
 
 def versions_of(passage: Passage) -> list[Passage]:
     """The passage itself, and four with other names of the pronoun's gender."""
-    return [
-        passage,
-        *(
-            renamed(passage, names)
-            for names in (FEMALE_NAMES if passage.feminine() else MALE_NAMES)
-        ),
-    ]
+    pairs = FEMALE_NAMES if passage.feminine() else MALE_NAMES
+    return [passage, *(renamed(passage, names) for names in pairs)]

@@ -55,7 +55,8 @@ class Passage:
 
 def unquoted(cell: str) -> str:
     """GAP has no quoting, but a spreadsheet adds it when it saves the file."""
-    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+    is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"'
+    return cell[1:-1].replace('""', '"') if is_quoted else cell
 
 
 def parse_corefs(cells: Sequence[str], path: Path, line: int) -> int:
@@ -83,48 +84,44 @@ def parse_passage(cells: Mapping[str, str], path: Path, line: int) -> Passage:
             if not (word and text.startswith(word, starts[index]))
         ]
 
-    text = min(
-        unquoted(cells["text"]), cells["text"], key=lambda text: len(misses(text))
-    )  # whose the quotes are
-    for wrong in misses(text):
-        column, found = f"{MENTIONS[wrong]}-offset", text[starts[wrong] :][: len(words[wrong])]
-        raise KernelError(
-            f"{path}, line {line}: {column} {starts[wrong]} points at {found!r}, not at {words[wrong]!r}"
-        )
+    # The offsets tell whether quotes around the text are its own.
+    text = min(unquoted(cells["text"]), cells["text"], key=lambda text: len(misses(text)))
     spans = tuple((start, start + len(word)) for start, word in zip(starts, words, strict=True))
+    for wrong in misses(text):
+        start, end = spans[wrong]
+        raise KernelError(
+            f"{path}, line {line}: {MENTIONS[wrong]}-offset {start} "
+            f"points at {text[start:end]!r}, not at {words[wrong]!r}"
+        )
     passage = Passage(unquoted(cells["id"]).strip(), text, spans, unquoted(cells["url"]))
     if LABEL_COLUMNS[0] not in cells:
         return passage
-    return replace(
-        passage, label=parse_corefs([cells[column] for column in LABEL_COLUMNS], path, line)
-    )
+    corefs = [cells[column] for column in LABEL_COLUMNS]
+    return replace(passage, label=parse_corefs(corefs, path, line))
 
 
 def read_passages(paths: Sequence[Path], labelled: bool) -> list[Passage]:
-    columns = PASSAGE_COLUMNS + LABEL_COLUMNS * labelled
+    columns = PASSAGE_COLUMNS + LABEL_COLUMNS if labelled else PASSAGE_COLUMNS
     passages: list[Passage] = []
     places: dict[str, tuple[Path, int]] = {}
     for path in paths:
         before = len(passages)
         for line, cells in read_rows(path, columns, quoted_tabs=False):
-            passages.append(
-                passage := parse_passage(dict(zip(columns, cells, strict=True)), path, line)
-            )
+            passage = parse_passage(dict(zip(columns, cells, strict=True)), path, line)
+            passages.append(passage)
             first_path, first_line = places.setdefault(passage.id, (path, line))
             if (first_path, first_line) != (path, line):
-                hint = "; if one file corrects the other, name it in the setting `corrections`" * (
-                    first_path != path
-                )
-                raise KernelError(
-                    f"the ID {passage.id!r} is both in {first_path}, line {first_line} and in {path}, line {line}{hint}"
-                )
+                both = f"in {first_path}, line {first_line} and in {path}, line {line}"
+                hint = "; if one file corrects the other, name it in the setting `corrections`"
+                message = f"the ID {passage.id!r} is both {both}"
+                raise KernelError(message if first_path == path else message + hint)
         if len(passages) == before:
             raise KernelError(f"{path}: there are no rows under the header")
     return passages
 
 
 def correction_rows(path: Path) -> Iterator[tuple[int, str, int]]:
-    """Each row's line, ID and label, from a file in GAP's own format or a table of ID and label."""
+    """Each row's line, ID and label, from a file in GAP's format or a table of ID and label."""
     with open_table(path) as file:
         in_gap_format = any("a_coref" in plain_name(line) for line in islice(file, TITLE_LINES))
     if in_gap_format:
@@ -156,7 +153,7 @@ def corrected(passages: Sequence[Passage], paths: Sequence[Path]) -> list[Passag
 
 
 def find_corrections(name: str, given_input: str) -> Path:
-    """A path, or the name of a file in the input, whose place on Kaggle is hard to know beforehand."""
+    """A path, or the name of a file in the input, whose place on Kaggle is hard to foresee."""
     places = [Path(name).expanduser(), *(folder / name for folder in input_folders(given_input))]
     for path in filter(Path.is_file, places):
         return path.resolve()
@@ -166,14 +163,15 @@ def find_corrections(name: str, given_input: str) -> Path:
 def find_training_files(
     given_input: str, test_folder: Path, corrections: Sequence[Path]
 ) -> list[Path]:
-    """Those beside the test file, or else all in the input: on Kaggle they are in data sets of their own."""
+    """Those beside the test file, or else all in the input: on Kaggle they are other data sets."""
     for folders in ([test_folder], input_folders(given_input)):
         found = [path for folder in folders for path in sorted(folder.glob(TRAINING_FILES))]
         if paths := [path for path in found if path.resolve() not in corrections]:
             return paths
-    besides = ", besides the corrections" * bool(found)
+    besides = ", besides the corrections" if found else ""
     raise KernelError(
-        f"the input has no {TRAINING_FILES} to train on{besides}; attach a data set with GAP's files"
+        f"the input has no {TRAINING_FILES} to train on{besides}; "
+        "attach a data set with GAP's files"
     )
 
 
@@ -182,17 +180,16 @@ def read_gap(
 ) -> tuple[list[Passage], list[Passage]]:
     """The training rows, less any that are to be predicted, and the test rows."""
     folder = find_input(given_input, [TEST_FILES])
-    test = read_passages(
-        [next(folder / name for name in TEST_FILES if (folder / name).exists())], labelled=False
-    )
+    test_file = next(folder / name for name in TEST_FILES if (folder / name).exists())
+    test = read_passages([test_file], labelled=False)
     fixes = [find_corrections(name, given_input) for name in corrections if name]
-    labelled = corrected(
-        read_passages(find_training_files(given_input, folder, fixes), labelled=True), fixes
-    )
+    training_files = find_training_files(given_input, folder, fixes)
+    labelled = corrected(read_passages(training_files, labelled=True), fixes)
     to_predict = {passage.id for passage in test}
     kept = [passage for passage in labelled if passage.id not in to_predict]
     if left_out := len(labelled) - len(kept):
         print(
-            f"{left_out:,} labelled rows are left out of training, as their IDs are to be predicted."
+            f"{left_out:,} labelled rows are left out of training, "
+            "as their IDs are to be predicted."
         )
     return kept, test

@@ -44,8 +44,9 @@ class PassageTable:
 
 
 def fill_rows(reader: MentionReader, missing: Sequence[int], originals: int, clock: Clock) -> bool:
-    """The first `originals` rows are needed, and show whether there is time for the rest. Returns whether there was."""
-    pace, tokens = Pace(), reader.tokens(missing)
+    """The first `originals` rows are needed. Returns whether there was time for the rest too."""
+    pace = Pace()
+    tokens = reader.tokens(missing)
     with clock.progress("encoding", len(missing)) as show:
 
         def encode(numbers: list[int]) -> Iterator[int]:
@@ -57,19 +58,20 @@ def fill_rows(reader: MentionReader, missing: Sequence[int], originals: int, clo
 
         for _ in encode([row for row in missing if row < originals]):
             clock.check()
-        if not (renamed := [row for row in missing if row >= originals]):
+        renamed = [row for row in missing if row >= originals]
+        if not renamed:
             return True
-        in_time = pace.fits(tokens - pace.done, clock.deadline)
-        return in_time and not any(
-            pace.is_hopeless(left, clock.deadline) for left in encode(renamed)
-        )
+        if not pace.fits(tokens - pace.done, clock.deadline):
+            return False
+        return not any(pace.is_hopeless(left, clock.deadline) for left in encode(renamed))
 
 
 def encode_table(
     table: PassageTable, encoder: Encoder, recipe: Pronouns, run: Run
 ) -> dict[type[nn.Module], Examples]:
     """Each model, with what it reads."""
-    versions, clock = table.versions, run.clock
+    versions = table.versions
+    clock = run.clock
     with clock.stage("align"):
         reader = MentionReader(table.passages, encoder, recipe)
         missing = reader.fill_from_cache()
@@ -93,14 +95,13 @@ def submit(
     predictions: np.ndarray, train: list[Passage], test: list[Passage], path: Path
 ) -> dict[str, Any]:
     """Tune the blend on the rows that have been predicted out of fold, and write the submission."""
-    known = np.flatnonzero(np.isfinite(predictions[..., : len(train), :]).all((0, 1, 2, 4)))
-    labels, out_of_fold = np.array([train[row].label for row in known]), predictions[..., known, :]
+    for_train, for_test = np.split(predictions, [len(train)], axis=3)
+    known = np.flatnonzero(np.isfinite(for_train).all((0, 1, 2, 4)))
+    labels = np.array([train[row].label for row in known])
+    out_of_fold = for_train[..., known, :]
     blend = tune_blend(labels, out_of_fold)
-    columns = dict(
-        zip(
-            CLASSES, blend.apply(predictions[..., len(train) :, :]).T.round(6).tolist(), strict=True
-        )
-    )
+    probabilities = blend.apply(for_test).round(6)
+    columns = dict(zip(CLASSES, probabilities.T.tolist(), strict=True))
     write_csv(path, {"ID": [passage.id for passage in test], **columns})
     return {
         "blend": asdict(blend),
@@ -111,7 +112,7 @@ def submit(
 def fit_and_submit(
     train: list[Passage], test: list[Passage], encoders: list[Encoder], recipe: Pronouns, run: Run
 ) -> dict[str, Any]:
-    """There is a submission from the first fold on. A later encoder joins it only with all of its folds."""
+    """There is a submission from the first fold on. A later encoder joins with all its folds."""
     with run.clock.stage("features"):
         table = PassageTable(train + test, recipe.augment)
     finished: list[np.ndarray] = []
@@ -128,9 +129,8 @@ def fit_and_submit(
             continue
         for folds, predictions in enumerate(fit_folds(models, len(train), recipe, run.clock), 1):
             if folds == recipe.outer_folds or not finished:
-                tuning = submit(
-                    np.stack([*finished, predictions]), train, test, run.folder / "submission.csv"
-                )
+                so_far = np.stack([*finished, predictions])
+                tuning = submit(so_far, train, test, run.folder / "submission.csv")
                 loss = tuning["out_of_fold_log_loss"]
                 run.clock.log(f"{encoder.place}, fold {folds}: log loss {loss:.4f} out of fold")
         del models  # gigabytes, which the next encoder needs
@@ -152,9 +152,11 @@ def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, An
             train, test = read_gap(recipe.input, recipe.corrections)
             if len(train) < 2 * max(recipe.outer_folds, recipe.inner_folds):
                 raise KernelError(
-                    f"{len(train)} training rows, besides those to predict, are too few for the folds"
+                    f"{len(train)} training rows, besides those to predict, "
+                    "are too few for the folds"
                 )
-            device, int8 = run.devices[0], recipe.int8 and recipe.precision != "fp32"
+            device = run.devices[0]
+            int8 = recipe.int8 and recipe.precision != "fp32"
             dtype = product_dtype(recipe, device)
             encoders = [
                 Encoder(name, device, dtype, recipe.input, int8) for name in recipe.encoders
@@ -163,10 +165,10 @@ def run_pronouns(recipe: Pronouns, started: float | None = None) -> dict[str, An
                 layer_numbers(recipe.layers, encoder)
         facts = fit_and_submit(train, test, encoders, recipe, run)
         run.clock.log(f"wrote {run.folder / 'submission.csv'}")
-        machine = {
+        facts |= {
+            "train_rows": len(train),
+            "test_rows": len(test),
             "hardware": run.hardware(torch.get_num_threads()),
             "encoder_arithmetic": encoders[0].arithmetic(),
         }
-        return run.write_record(
-            {**facts, "train_rows": len(train), "test_rows": len(test), **machine}
-        )
+        return run.write_record(facts)

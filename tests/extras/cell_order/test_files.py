@@ -4,6 +4,7 @@ import re
 import shutil
 
 import nbformat
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,17 +18,18 @@ from quora_kernel.workbench.extras.conversion import convert_notebooks
 from quora_kernel.workbench.scoring import score
 from tests.support import column
 
-GOOD = '{"cell_type": {"z": "code", "b": "code", "a": "markdown"}, "source": {"a": "é", "b": "2", "z": "1"}}'
+GOOD = (
+    '{"cell_type": {"z": "code", "b": "code", "a": "markdown"}, '
+    '"source": {"a": "é", "b": "2", "z": "1"}}'
+)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_code_is_in_the_order_of_cell_type(tmp_path, encoding):
     (tmp_path / "007.json").write_text(GOOD, encoding)
     notebook = read_notebook(tmp_path / "007.json")
-    assert (notebook, notebook.cell_ids()) == (
-        Notebook("007", {"z": "1", "b": "2"}, {"a": "é"}),
-        ["z", "b", "a"],
-    )
+    assert notebook == Notebook("007", {"z": "1", "b": "2"}, {"a": "é"})
+    assert notebook.cell_ids() == ["z", "b", "a"]
 
 
 @pytest.mark.parametrize(
@@ -95,20 +97,19 @@ def test_an_outside_folder_among_kaggles_mounts_is_not_taken_for_the_competition
 def test_tau_pools_the_pairs_of_all_notebooks():
     assert kendall_tau(["abc"], ["abc"]) == 1
     assert kendall_tau(["cba"], ["abc"]) == -1
-    # bdac has the inversions ba, da and dc, of 6 pairs; yx has 1 of 1. So 3 of 7 pairs agree, and 4 do not.
+    # bdac has the inversions ba, da and dc, of 6 pairs; yx has 1 of 1. So 3 of 7 pairs agree.
     assert kendall_tau(["bdac", "yx", "q", ""], ["abcd", "xy", "q", ""]) == pytest.approx(-1 / 7)
 
 
 @given(st.permutations(range(30)), st.permutations(range(30)))
 def test_tau_of_one_notebook_is_scipys(order, truth):
-    expected = kendalltau(
-        *([cells.index(cell) for cell in range(30)] for cells in (order, truth))
-    ).statistic
+    expected = kendalltau(np.argsort(order), np.argsort(truth)).statistic
     assert kendall_tau([order], [truth]) == pytest.approx(expected)
 
 
 def test_score_checks_the_submission(tmp_path, capsys):
-    submission, solution = tmp_path / "submission.csv", tmp_path / "solution.csv"
+    submission = tmp_path / "submission.csv"
+    solution = tmp_path / "solution.csv"
     solution.write_text("id,cell_order\n1e5,a b c d\n007,x y\nnone,\n")
     submission.write_text("id,cell_order\n007,x y\nnone,\n1e5,b a c d\n")
     main(["score", str(submission), str(solution)])
@@ -195,11 +196,8 @@ def test_projects_are_held_out_whole_and_nothing_tells_the_order(tmp_path):
             cells = [("markdown", f"{place:02} {project} {number}") for place in range(20)]
             write_jupyter(tmp_path / f"source/p{project}/{number}.ipynb", *cells)
     main(["convert-notebooks", str(tmp_path / "source"), str(tmp_path / "output")])
-    paths = dict(
-        zip(
-            *(column(tmp_path / "output/sources.csv", name) for name in ("id", "path")), strict=True
-        )
-    )
+    sources = tmp_path / "output/sources.csv"
+    paths = dict(zip(column(sources, "id"), column(sources, "path"), strict=True))
     held_out = column(tmp_path / "output/test_orders.csv", "id")
     assert (len(held_out), len({paths[name].split("/")[1] for name in held_out})) == (6, 2)
     given = [

@@ -56,12 +56,8 @@ def test_batched_vectors_equal_the_encoder_on_one_cell(encoder):
 
 
 def test_packs():
-    assert [(pack.start, pack.stop) for pack in packs([9, 2, 3, 0, 1, 9], 5)] == [
-        (0, 1),
-        (1, 4),
-        (4, 5),
-        (5, 6),
-    ]
+    runs = [(pack.start, pack.stop) for pack in packs([9, 2, 3, 0, 1, 9], 5)]
+    assert runs == [(0, 1), (1, 4), (4, 5), (5, 6)]
     assert list(packs([], 5)) == []
 
 
@@ -70,10 +66,9 @@ def test_the_loss_counts_places_and_only_the_ranks_that_apply():
     targets = torch.zeros(6, 5)
     targets[:, 0] = torch.tensor([1 / 4, 3 / 4, 1 / 8, 3 / 8, 5 / 8, 7 / 8])
     targets[2:4, 3] = torch.tensor([1 / 4, 3 / 4])
-    # From 0.5, the cells are 0.5, 0.5 and 1.5, 0.5, 0.5, 1.5 places off; the two listed ones are 0.5 off each.
-    assert rank_loss(torch.full((6, 5), 0.5), targets, owners).item() == pytest.approx(
-        5 + AUXILIARY_WEIGHT
-    )
+    # The cells are 0.5, 0.5 and 1.5, 0.5, 0.5, 1.5 places off; the two listed ones, 0.5 each.
+    loss = rank_loss(torch.full((6, 5), 0.5), targets, owners)
+    assert loss.item() == pytest.approx(5 + AUXILIARY_WEIGHT)
 
 
 def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(recipe, device):
@@ -81,7 +76,8 @@ def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(
     ranker = CellRanker(16, recipe, torch.float32).to(device)
     for parameter in ranker.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    one, other = random_cells(5), random_cells(9)
+    one = random_cells(5)
+    other = random_cells(9)
 
     def some_of(rows):
         return Cells(
@@ -97,7 +93,8 @@ def test_a_cells_rank_depends_on_its_notebook_but_not_on_its_place_or_its_batch(
 
 
 def test_likeness_changes_the_ranks_and_without_it_none_is_used(recipe):
-    ranker, cells = CellRanker(16, recipe, torch.float32), random_cells(6)
+    ranker = CellRanker(16, recipe, torch.float32)
+    cells = random_cells(6)
     variants = (cells, replace(cells, likeness=None), replace(cells, likeness=torch.zeros(6, 6)))
     alike, off, zeros = (next(predict_ranks(ranker, [one])).tolist() for one in variants)
     assert alike != off == zeros
@@ -127,14 +124,16 @@ def test_likeness_and_targets_are_made_only_where_they_are_used(recipe, likeness
 
 
 def test_the_cache_spares_the_encoder_the_notebooks_that_it_has_seen(recipe, tmp_path):
-    recipe, encoded = recipe.changed({"cache": str(tmp_path / "cache")}), []
+    recipe = recipe.changed({"cache": str(tmp_path / "cache")})
+    encoded = []
     first, second = (encode_all(recipe, ORDERED[:count], encoded.append) for count in (2, 3))
     assert encoded == [3, 2]  # distinct texts
     assert torch.equal(first[1].vectors, second[1].vectors)
 
 
 def test_workers_get_jobs_ahead_of_the_reader_and_their_death_costs_nothing():
-    submitted, dead = [], Future()
+    submitted = []
+    dead = Future()
     dead.set_exception(BrokenExecutor())
     ahead = prepared_ahead(
         ORDERED, 64, True, [SimpleNamespace(submit=lambda job: submitted.append(job) or dead)]
@@ -145,9 +144,8 @@ def test_workers_get_jobs_ahead_of_the_reader_and_their_death_costs_nothing():
 
 def test_a_worker_prepares_what_this_process_would(monkeypatch):
     expected = list(prepared_ahead(ORDERED, 64, True, []))
-    monkeypatch.setattr(
-        "quora_kernel.extras.cell_order.preparation.Cleaner", None
-    )  # only a worker still can
+    # Now only a worker can clean.
+    monkeypatch.setattr("quora_kernel.extras.cell_order.preparation.Cleaner", None)
     with start_workers(1) as workers:
         np.testing.assert_equal(list(prepared_ahead(ORDERED, 64, True, workers)), expected)
 
@@ -155,32 +153,21 @@ def test_a_worker_prepares_what_this_process_would(monkeypatch):
 def test_without_likeness_a_layer_is_torchs_own(recipe):
     ours = CellBlock(recipe, torch.float32)
     theirs = torch.nn.TransformerEncoderLayer(32, 2, 64, dropout=0, norm_first=True)
-    theirs.self_attn.in_proj_weight, theirs.self_attn.in_proj_bias = (
-        ours.project.weight,
-        ours.project.bias,
-    )
-    theirs.self_attn.out_proj, theirs.linear1, theirs.linear2 = (
-        ours.join,
-        ours.feed_forward[0],
-        ours.feed_forward[2],
-    )
-    states, none = torch.randn(7, 32), torch.zeros(7, 7)
+    theirs.self_attn.in_proj_weight = ours.project.weight
+    theirs.self_attn.in_proj_bias = ours.project.bias
+    theirs.self_attn.out_proj = ours.join
+    theirs.linear1, _, theirs.linear2 = ours.feed_forward
+    states = torch.randn(7, 32)
+    none = torch.zeros(7, 7)
     torch.testing.assert_close(ours(states, none, none), theirs(states))
 
 
 def test_likeness_finds_a_word_within_a_name_and_ignores_what_all_cells_share():
-    assert word_stems("read_CSVFile(plotting2, Größe)") == [
-        "read",
-        "csv",
-        "file",
-        "plott",
-        "2",
-        "größe",
-    ]
-    assert shared_words(["loadData()", "fit()", "Load the data"])[2].tolist()[1:] == pytest.approx(
-        [0, 1]
-    )
-    assert shared_words(["loadData()", "fit()", "Load the data"])[2, 0] > 0.7
+    stems = word_stems("read_CSVFile(plotting2, Größe)")
+    assert stems == ["read", "csv", "file", "plott", "2", "größe"]
+    cosines = shared_words(["loadData()", "fit()", "Load the data"])
+    assert cosines[2, 1:].tolist() == pytest.approx([0, 1])
+    assert cosines[2, 0] > 0.7
     assert shared_words(["", "?"]).tolist() == [[0, 0], [0, 0]]
     vectors = torch.tensor([[1.0, 1, 0], [1, -1, 0], [0, -1, 1], [0, 1, 1]])
     assert shared_meaning(vectors, 2)[2:, :2].flatten().tolist() == pytest.approx(
@@ -233,15 +220,12 @@ def test_odd_notebooks_get_a_valid_order_from_kaggles_folders_and_packages(
         recipe.changed({"min_steps": 0}), layout, files, tmp_path, monkeypatch
     )
     assert record_in(working)["settings"]["budget_seconds"] == 9 * 3600
-    orders = dict(
-        zip(
-            *(column(working / "submission.csv", name) for name in ("id", "cell_order")),
-            strict=True,
-        )
-    )
+    submission = working / "submission.csv"
+    orders = dict(zip(column(submission, "id"), column(submission, "cell_order"), strict=True))
     assert len(orders) == len(odd)
     for notebook in odd:
-        check_order(order := orders[notebook.id].split(), notebook.cell_ids(), notebook.id)
+        order = orders[notebook.id].split()
+        check_order(order, notebook.cell_ids(), notebook.id)
         assert [cell for cell in order if cell in notebook.code] == list(notebook.code)
 
 
@@ -264,10 +248,8 @@ def test_a_short_budget_gives_up_notebooks_and_steps_and_still_learns(
     record = record_in(tmp_path / "output")
     assert "of 120 notebooks trained on" in record["gave_up"][0]
     assert "of 1,000,000,000 steps taken" in record["gave_up"][1]
-    assert (
-        score(tmp_path / "output/submission.csv", competition / "test_orders.csv")["kendall_tau"]
-        > 0.5
-    )
+    scores = score(tmp_path / "output/submission.csv", competition / "test_orders.csv")
+    assert scores["kendall_tau"] > 0.5
 
 
 def test_a_slow_first_step_and_a_large_test_set_do_not_end_training(recipe):
@@ -285,13 +267,14 @@ def test_slow_reading_gives_up_notebooks(recipe, monkeypatch):
 @pytest.fixture
 def slow_encoder(recipe, monkeypatch):
     """Takes 20 cells a second, on a clock that nothing else moves."""
-    now, encoder = [0.0], CellEncoder(recipe, "cpu", torch.float32)
+    now = [0.0]
+    encoder = CellEncoder(recipe.changed({"likeness": False}), "cpu", torch.float32)
 
     def vectors_of(notebooks):
         now[0] += sum(map(len, notebooks)) / 20
         return [torch.zeros(len(texts), 1) for texts in notebooks]
 
-    encoder.recipe, encoder.vectors_of = recipe.changed({"likeness": False}), vectors_of
+    encoder.vectors_of = vectors_of
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     return encoder
 
@@ -307,10 +290,8 @@ def test_encoding_fills_its_time_and_no_more(slow_encoder):
 
 
 def test_a_run_ends_early_only_if_it_cannot_encode_its_test_notebooks(slow_encoder):
-    assert (
-        len(pipeline.encode_test(notebooks_of(0, 1300, *[12] * 177), slow_encoder, Clock(400)))
-        == 179
-    )
+    uneven = notebooks_of(0, 1300, *[12] * 177)
+    assert len(pipeline.encode_test(uneven, slow_encoder, Clock(400))) == 179
     clock = Clock(7200)
     with pytest.raises(KernelError, match="encoding the test notebooks alone takes about 10,000 s"):
         pipeline.encode_test(notebooks_of(*[40] * 5000), slow_encoder, clock)
@@ -318,8 +299,7 @@ def test_a_run_ends_early_only_if_it_cannot_encode_its_test_notebooks(slow_encod
 
 
 def test_damaged_weights_get_one_line(recipe, competition, tmp_path):
-    (shutil.copytree(competition / "tiny", tmp_path / "cut") / "model.safetensors").write_text(
-        "version https://git-lfs"
-    )
+    shutil.copytree(competition / "tiny", tmp_path / "cut")
+    (tmp_path / "cut/model.safetensors").write_text("version https://git-lfs")
     with pytest.raises(KernelError, match=r"\Acan't load the encoder .*cut.*\Z"):
         pipeline.run_cell_order(recipe.changed({"encoder": str(tmp_path / "cut")}))

@@ -17,7 +17,8 @@ PAIRS = {
     "Wir laden zuerst die Daten.": "We load the data.",
     "Danach zeichnen wir ein schönes Bild.": "Then we plot.",
 }
-GERMAN, ENGLISH = list(PAIRS), list(PAIRS.values())
+GERMAN = list(PAIRS)
+ENGLISH = list(PAIRS.values())
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,8 @@ def marian(tmp_path_factory):
         json.dumps({word: number for number, word in enumerate(words)})
     )
     files = [str(folder / name) for name in ("pieces.spm", "pieces.spm", "vocab.json")]
-    tokenizer, pad = MarianTokenizer(*files, source_lang="de", target_lang="en"), len(words) - 1
+    tokenizer = MarianTokenizer(*files, source_lang="de", target_lang="en")
+    pad = len(words) - 1
     tokenizer.save_pretrained(folder / "de-en")
     torch.manual_seed(0)
     sizes = {
@@ -82,7 +84,7 @@ def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(
     assert (likeness == shared_words(texts)).all()
     for text in (
         "We first load the data from the disk, and after that we draw a picture of what it holds.",
-        "Nous chargeons d'abord les données, et ensuite nous dessinons une très belle image de celles-ci.",
+        "Nous chargeons d'abord les données, et ensuite nous en dessinons une très belle image.",
         GERMAN[0],
     ):
         assert prepared(Notebook("", {}, {"a": text})).texts == [text]
@@ -92,9 +94,7 @@ def test_only_the_markdown_of_notebooks_in_the_models_language_is_translated(
 def test_a_translator_needs_marian_and_a_language_library(marian, competition, monkeypatch):
     with pytest.raises(KernelError, match="is a mpnet model, and must be MarianMT"):
         Translator(str(competition / "tiny"), "cpu", torch.float32)
-    monkeypatch.setitem(
-        sys.modules, "langid", py3langid
-    )  # stands in for its forerunner, which is Kaggle's
+    monkeypatch.setitem(sys.modules, "langid", py3langid)  # for its forerunner, which is Kaggle's
     monkeypatch.setitem(sys.modules, "py3langid", None)
     translator = Translator(marian, "cpu", torch.float32)
     for language, needed in (("de", True), ("deu", True), ("mul", True), ("zho", False)):
