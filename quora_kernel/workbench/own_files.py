@@ -1,4 +1,4 @@
-"""One rule for what the workbench writes: it replaces only what it wrote itself and nobody has changed."""
+"""One rule for the workbench's files: it replaces only what it wrote and nobody has changed."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -19,16 +19,16 @@ def read_ledger(folder: Path) -> dict[str, str]:
 
 
 def foreign_files(folder: Path, contents: Mapping[str, bytes]) -> list[str]:
-    """Those that writing `contents` would destroy: they are neither as we left them, nor the same already."""
-    ledger, existing = read_ledger(folder), [name for name in contents if (folder / name).exists()]
-
-    def is_known(name: str) -> bool:
-        return (folder / name).is_file() and digest((folder / name).read_bytes()) in (
-            ledger.get(name),
-            digest(contents[name]),
-        )
-
-    return [name for name in existing if not is_known(name)]
+    """Those that writing `contents` would destroy: neither as we left them, nor the same."""
+    ledger = read_ledger(folder)
+    foreign = []
+    for name, content in contents.items():
+        path = folder / name
+        known = ledger.get(name), digest(content)
+        is_known = path.is_file() and digest(path.read_bytes()) in known
+        if path.exists() and not is_known:
+            foreign.append(name)
+    return foreign
 
 
 def write_own(
@@ -36,14 +36,14 @@ def write_own(
 ) -> Path | None:
     """Returns the folder that earlier files were moved to, if any were."""
     aside = set_aside(folder, dict.fromkeys([*foreign_files(folder, contents), *also_aside]))
+    ledger = read_ledger(folder)
     for name, content in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / name) as draft:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
             draft.write_bytes(content)
-    write_json(
-        folder / LEDGER,
-        read_ledger(folder) | {name: digest(content) for name, content in contents.items()},
-    )
+        ledger[name] = digest(content)
+    write_json(folder / LEDGER, ledger)
     return aside
 
 

@@ -21,14 +21,13 @@ def competition_behind(*tables: Path) -> Competition:
 def score(
     submission: str | Path, solution: str | Path, probabilities: str | Path | None = None
 ) -> dict[str, float]:
-    """For Quora: F1, precision and recall; with `probabilities`, also the best threshold and its F1."""
-    files = Path(submission).expanduser(), Path(solution).expanduser()
-    scores = competition_behind(*files).score(*files)
-    return (
-        scores | score_probabilities(Path(probabilities).expanduser(), files[1])
-        if probabilities
-        else scores
-    )
+    """For Quora: F1, precision and recall; with `probabilities`, the best threshold and F1 too."""
+    submission = Path(submission).expanduser()
+    solution = Path(solution).expanduser()
+    scores = competition_behind(submission, solution).score(submission, solution)
+    if probabilities:
+        scores |= score_probabilities(Path(probabilities).expanduser(), solution)
+    return scores
 
 
 def describe_scores(scores: dict[str, float]) -> str:

@@ -9,6 +9,7 @@ import pytest
 from quora_kernel import __version__
 from quora_kernel.workbench import api
 from quora_kernel.workbench.cli import main
+from quora_kernel.workbench.validation.plots import plot_decisions
 from tests.support import ROOT
 
 MAIN = "from quora_kernel.workbench.cli import main; main()"
@@ -81,3 +82,10 @@ def test_a_dry_run_takes_a_kernel_with_fewer_settings(kernel, demo, tmp_path):
     assert removed
     edited.write_text(text)
     assert api.dry_run(edited, demo).scores["best_f1"] > 0.5
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_studys_figures_use_nothing_that_is_deprecated():
+    study = api.open_study(ROOT / "tests/format-1-best")
+    assert len(api.plot_study(study).axes) == 4
+    assert plot_decisions(study).axes[1].get_title() == "Calibration"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -15,7 +16,7 @@ from quora_kernel.workbench.validation.rules import CANDIDATES, fold_losses, ran
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate
 
-# matplotlib refuses to be imported under an MPLBACKEND that it lacks, though these figures need no backend.
+# matplotlib refuses to be imported under an MPLBACKEND that it lacks, though these need no backend.
 with patch.dict(os.environ, MPLBACKEND=""):
     import matplotlib
     from matplotlib.axes import Axes
@@ -27,7 +28,9 @@ with suppress(KeyError, ValueError):
 
 __all__ = ["Figure", "plot_changes", "plot_decisions", "plot_study"]
 
-INK, FAINT, ACCENT = "#1f5fa8", "#9db4cf", "#c2410c"
+INK = "#1f5fa8"
+FAINT = "#9db4cf"
+ACCENT = "#c2410c"
 NEAR_BEST = 0.04  # the plots show the thresholds that lose less F1 than this over the best one
 
 
@@ -37,33 +40,21 @@ def plot_thresholds(study: Study, curves: Axes, losses: Axes) -> None:
     loss = fold_losses(folds)
     near = np.flatnonzero(loss.mean(0) <= loss.mean(0).min() + NEAR_BEST)
     shown = slice(max(near[0] - 2, 0), near[-1] + 3)
-    cuts, loss = CANDIDATES[shown], loss[:, shown]
+    cuts = CANDIDATES[shown]
+    loss = loss[:, shown]
 
-    for number, fold in enumerate(folds):
-        curves.plot(
-            cuts,
-            f1_curve(*fold, cuts),
-            color=FAINT,
-            linewidth=1,
-            label=None if number else "each fold",
-        )
+    for fold in folds:
+        (line,) = curves.plot(cuts, f1_curve(*fold, cuts), color=FAINT, linewidth=1)
+    line.set_label("each fold")
     labels, scores = map(np.concatenate, zip(*folds, strict=True))
     curves.plot(cuts, f1_curve(labels, scores, cuts), color=INK, linewidth=2, label="all folds")
     curves.set(title="F1 against threshold", ylabel="F1")
 
-    mean, spread = loss.mean(0), loss.std(0)
-    losses.fill_between(
-        cuts, loss.min(0), loss.max(0), color=FAINT, alpha=0.3, linewidth=0, label="least to most"
-    )
-    losses.fill_between(
-        cuts,
-        mean - spread,
-        mean + spread,
-        color=FAINT,
-        alpha=0.6,
-        linewidth=0,
-        label="mean \xb1 sd",
-    )
+    mean = loss.mean(0)
+    spread = loss.std(0)
+    shade = partial(losses.fill_between, cuts, color=FAINT, linewidth=0)
+    shade(loss.min(0), loss.max(0), alpha=0.3, label="least to most")
+    shade(mean - spread, mean + spread, alpha=0.6, label="mean \xb1 sd")
     losses.plot(cuts, mean, color=INK, linewidth=2, label="mean")
     losses.plot(cuts, np.median(loss, 0), color="black", linewidth=1, linestyle=":", label="median")
     losses.set(title="Loss against each fold's own best", ylabel="F1 lost", ylim=(0, None))
@@ -100,29 +91,19 @@ def unboxed(figure: Figure) -> Figure:
 def plot_decisions(study: Study) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     curve, calibration = figure.subplots(1, 2)
-    labels, probabilities, hits = (
-        study.labels,
-        study.probabilities,
-        study.labels[study.flagged].sum(),
-    )
+    labels = study.labels
+    probabilities = study.probabilities
     precision, recall, _ = precision_recall_curve(labels, probabilities, drop_intermediate=True)
     curve.plot(recall, precision, color=INK)
-    curve.plot(
-        hits / labels.sum(),
-        hits / max(study.flagged.sum(), 1),
-        "o",
-        color=ACCENT,
-        label="as flagged",
-    )
-    curve.set(
-        title=f"Average precision {average_precision_score(labels, probabilities):.4f}",
-        xlabel="recall",
-        ylabel="precision",
-        ylim=(0, 1.02),
-    )
+    hits = labels[study.flagged].sum()
+    flags = max(study.flagged.sum(), 1)
+    curve.plot(hits / labels.sum(), hits / flags, "o", color=ACCENT, label="as flagged")
+    title = f"Average precision {average_precision_score(labels, probabilities):.4f}"
+    curve.set(title=title, xlabel="recall", ylabel="precision", ylim=(0, 1.02))
     curve.legend(frameon=False, fontsize="small")
     calibration.plot([0, 1], [0, 1], color=FAINT, linewidth=1)
-    calibration.plot(*calibration_curve(labels, probabilities, n_bins=10)[::-1], "o-", color=INK)
+    shares, predicted = calibration_curve(labels, probabilities, n_bins=10, strategy="uniform")
+    calibration.plot(predicted, shares, "o-", color=INK)
     calibration.set(title="Calibration", xlabel="probability", ylabel="share that is insincere")
     return unboxed(figure)
 
