@@ -20,33 +20,23 @@ def run_kernel(
     output: Path | None = None,
     watch_memory: bool = False,
 ) -> dict[str, Any]:
-    """The run's run.json, with its rates over all workers. Watching its memory slows it by several percent."""
+    """Its run.json, with its rates over all workers. Watching memory slows it by a few percent."""
     with tempfile.TemporaryDirectory() as scratch:
         output = output or Path(scratch)
-        options = [word for setting in settings for word in ("--set", setting)]
-        command = [
-            sys.executable,
-            str(script),
-            "--input",
-            str(folder),
-            "--output",
-            str(output),
-            *options,
-        ]
-        status, peak = (
-            run_measured(command, stdout=sys.stderr)
-            if watch_memory
-            else (subprocess.call(command, stdout=sys.stderr), 0)
-        )
+        command = [sys.executable, str(script), "--input", str(folder), "--output", str(output)]
+        if settings:
+            command += ["--set", *settings]
+        peak = 0
+        if watch_memory:
+            status, peak = run_measured(command, stdout=sys.stderr)
+        else:
+            status = subprocess.call(command, stdout=sys.stderr)
         if status:
             raise subprocess.CalledProcessError(status, command)
         record: dict[str, Any] = json.loads((output / "run.json").read_text())
     rates, *_ = record["rows_per_second"].values()
-    return (
-        record
-        | {"gigabytes": peak / 1e9}
-        | {stage: rate * record["workers"] for stage, rate in rates.items()}
-    )
+    total_rates = {stage: rate * record["workers"] for stage, rate in rates.items()}
+    return record | total_rates | {"gigabytes": peak / 1e9}
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

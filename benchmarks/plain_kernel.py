@@ -2,13 +2,15 @@
 
     plain_kernel.py INPUT_DIR [--models 6] [--epochs 5] [--max-steps N] [--amp] [--out DIR]
 
-Keras' tokenizer, every vector file parsed into a dict, gensim's fastText, `nn.GRU` (cuDNN on a GPU) on
-batches padded to their longest question, one model after another. It leaves out spell correction, which
-only makes it faster. Prints one JSON line of stage seconds, and F1 where INPUT_DIR has solution.csv.
+Keras' tokenizer, every vector file parsed into a dict, gensim's fastText, `nn.GRU` (cuDNN on a GPU)
+on batches padded to their longest question, one model after another. It leaves out spell
+correction, which only makes it faster. Prints one JSON line of stage seconds, and F1 where
+INPUT_DIR has solution.csv. It needs gensim, so run it under Kaggle's versions.
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import time
@@ -70,31 +72,23 @@ def prepare(folder: Path) -> tuple[Any, ...]:
             (len(s), len(set(s)), len(t), sum(map(str.isupper, t)))
             for s, t in zip(sequences, raw, strict=True)
         ]
-        characters = (
-            CountVectorizer(analyzer="char", min_df=1e-4, dtype=np.float32)
-            .fit_transform(raw)
-            .toarray()
-        )
-        features = StandardScaler().fit_transform(
-            np.hstack([np.array(counts, "float32"), characters])
-        )
+        counter = CountVectorizer(analyzer="char", min_df=1e-4, dtype=np.float32)
+        characters = counter.fit_transform(raw).toarray()
+        features = np.hstack([np.array(counts, "float32"), characters])
+        features = StandardScaler().fit_transform(features)
     with stage("vectors"):
         glove = pretrained(folder / "embeddings/glove.840B.300d/glove.840B.300d.txt", words)
         wiki = pretrained(folder / "embeddings/wiki-news-300d-1M/wiki-news-300d-1M.vec", words)
     with stage("fasttext"):
-        own = FastText([s.split() for s in spaced], vector_size=64, workers=os.cpu_count()).wv[
-            words
-        ]
+        fasttext = FastText([s.split() for s in spaced], vector_size=64, workers=os.cpu_count())
+        own = fasttext.wv[words]
+        del fasttext  # its buckets would count towards the peak memory
     flags = np.array(
         [(w.isupper(), w[0].isupper(), w[0].isupper() and w[1:].islower()) for w in words]
     )
     unknown = ~glove.any(1, keepdims=True) & ~wiki.any(1, keepdims=True)
-    table = np.vstack(
-        [
-            np.zeros((1, 668), "float32"),
-            np.hstack([glove, wiki, own, flags, unknown], dtype="float32"),
-        ]
-    )
+    table = np.hstack([glove, wiki, own, flags, unknown], dtype="float32")
+    table = np.vstack([np.zeros((1, 668), "float32"), table])
     return test.qid, train.target.to_numpy("float32"), ids, features, table
 
 
@@ -113,11 +107,8 @@ class Model(nn.Module):
 
     def forward(self, ids: torch.Tensor, features: torch.Tensor) -> Any:
         out = self.rnn(self.embedding(ids))[0]
-        return self.dense(
-            torch.cat(
-                [out.max(1)[0], out.mean(1), out[:, 0], out[:, -1], self.features(features)], 1
-            )
-        )[:, 0]
+        pooled = [out.max(1)[0], out.mean(1), out[:, 0], out[:, -1]]
+        return self.dense(torch.cat([*pooled, self.features(features)], 1))[:, 0]
 
 
 def main() -> None:
@@ -146,7 +137,8 @@ def main() -> None:
         with torch.autocast(DEVICE, HALF, enabled=args.amp):
             return model(ids[rows, -width:], features[rows]).float()
 
-    members, trained = [], 0
+    members = []
+    trained = 0
     for seed in range(args.seed, args.seed + args.models):
         torch.manual_seed(seed)
         rng = np.random.default_rng(seed)
@@ -158,9 +150,8 @@ def main() -> None:
                 order = rng.permutation(len(labels))
                 for start in range(0, len(order) - 1, 320)[: args.max_steps]:
                     rows = order[start : start + 320]
-                    loss = nn.functional.binary_cross_entropy_with_logits(
-                        logits(model, rows, 55), targets[rows]
-                    )
+                    outputs = logits(model, rows, 55)
+                    loss = nn.functional.binary_cross_entropy_with_logits(outputs, targets[rows])
                     optimizer.zero_grad()
                     scaler.scale(loss).backward()
                     scaler.step(optimizer)
@@ -169,21 +160,21 @@ def main() -> None:
                 optimizer.param_groups[0]["lr"] *= 0.8
         with stage("predict"), torch.no_grad():
             model.eval()
-            batches = np.array_split(np.arange(len(labels), len(ids)), -(-len(qids) // 320))[
-                : args.max_steps
-            ]
-            members.append(
-                torch.cat([logits(model, rows, 70).sigmoid() for rows in batches]).cpu().numpy()
-            )
+            batches = np.array_split(np.arange(len(labels), len(ids)), math.ceil(len(qids) / 320))
+            parts = [logits(model, rows, 70).sigmoid() for rows in batches[: args.max_steps]]
+            members.append(torch.cat(parts).cpu().numpy())
 
     mean = np.mean(members, 0)
-    report.update(device=DEVICE, vocabulary=len(table), train_rows_per_s=round(trained / report["train"]),
-                  predict_rows_per_s=round(np.size(members) / report["predict"]))  # fmt: skip
+    report.update(
+        device=DEVICE,
+        vocabulary=len(table),
+        train_rows_per_s=round(trained / report["train"]),
+        predict_rows_per_s=round(np.size(members) / report["predict"]),
+    )
     if not args.max_steps:
         args.out.mkdir(parents=True, exist_ok=True)
-        pd.DataFrame({"qid": qids, "prediction": (mean > 0.36).astype(int)}).to_csv(
-            args.out / "submission.csv", index=False
-        )
+        submission = pd.DataFrame({"qid": qids, "prediction": (mean > 0.36).astype(int)})
+        submission.to_csv(args.out / "submission.csv", index=False)
         np.save(args.out / "members.npy", members)
         if (args.folder / "solution.csv").exists():
             truth = pd.read_csv(args.folder / "solution.csv").target

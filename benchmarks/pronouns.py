@@ -2,7 +2,7 @@
 
 python -m benchmarks.pronouns --gap gap-validation.tsv
 
-It runs on one thread and counts CPU time, without loading, so other work on the machine matters little.
+It runs on one thread and counts CPU time, without loading, so other programs matter little.
 """
 
 import argparse
@@ -24,13 +24,13 @@ from quora_kernel.runtime.devices import product_dtype
 
 @torch.no_grad()
 def time_plain(passages: Sequence[Passage], encoder: Encoder) -> float:
-    whole, began = encoder.load(transformers.AutoModel), time.process_time()
+    whole = encoder.load(transformers.AutoModel)
+    began = time.process_time()
     for passage in passages:
-        whole(
-            **encoder.tokenizer(
-                passage.text, truncation=True, max_length=Pronouns.max_tokens, return_tensors="pt"
-            )
+        tokens = encoder.tokenizer(
+            passage.text, truncation=True, max_length=Pronouns.max_tokens, return_tensors="pt"
         )
+        whole(**tokens)
     return time.process_time() - began
 
 
@@ -43,7 +43,9 @@ def time_ours(
         next(reader.encode(range(len(passages))))  # the first batch also prepares the 8-bit weights
         began = time.process_time()
         list(reader.encode(range(len(passages))))
-    return time.process_time() - began, reader.vectors_and_attention(encoder.device)[0].float()
+    seconds = time.process_time() - began
+    vectors, _ = reader.vectors_and_attention(encoder.device)
+    return seconds, vectors.float()
 
 
 def main() -> None:
@@ -53,16 +55,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=60)
     parser.add_argument("--layers", type=int, nargs="+", default=Pronouns.layers)
     given = parser.parse_args()
-    passages, recipe = (
-        read_passages([given.gap], labelled=False)[: given.rows],
-        Pronouns(layers=given.layers),
-    )
+    passages = read_passages([given.gap], labelled=False)[: given.rows]
+    recipe = Pronouns(layers=given.layers)
     torch.set_num_threads(1)
 
     def open_encoder(dtype: torch.dtype, int8: bool = False) -> Encoder:
         return Encoder(given.encoder, "cpu", dtype, str(given.gap.parent), int8)
 
-    exact, short = open_encoder(torch.float32), product_dtype(recipe, "cpu")
+    exact = open_encoder(torch.float32)
+    short = product_dtype(recipe, "cpu")
     seconds = {"The whole encoder in fp32, one text at a time": time_plain(passages, exact)}
     seconds["Ours, in float32"], wanted = time_ours(passages, exact, recipe)
     for encoder in (open_encoder(short), open_encoder(short, int8=True)):

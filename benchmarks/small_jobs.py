@@ -25,19 +25,19 @@ def main() -> None:
     )
     parser.add_argument("--recipe", default="stats-gru")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
-    given, rows = parser.parse_args(), []
+    given = parser.parse_args()
+    rows = []
     with scratch_folder() as scratch:
         for name, count in (("train.csv", given.rows), ("test.csv", given.rows // 4)):
-            pd.read_csv(given.input / name, dtype=str, keep_default_na=False)[:count].to_csv(
-                scratch / name, index=False
-            )
+            table = pd.read_csv(given.input / name, dtype=str, keep_default_na=False)
+            table[:count].to_csv(scratch / name, index=False)
         changes = [f"vectors={given.input.resolve()}", *given.set]
         settings = {"input": "."} | parse_assignments(changes)
         build(load_recipe(given.recipe, settings=settings), scratch)
         load = f"api.load_recipe({given.recipe!r}, settings={settings})"
-        api = "from quora_kernel.workbench import api; api."
-        notebook = "import nbclient, nbformat; "
-        notebook += (
+        api = f"from quora_kernel.workbench import api; api.run_recipe({load})"
+        notebook = (
+            "import nbclient, nbformat; "
             "nbclient.execute(nbformat.read('kernel.ipynb', 4), shutdown_kernel='immediate')"
         )
         command = "from quora_kernel.workbench.cli import main; main()"
@@ -45,7 +45,7 @@ def main() -> None:
         jobs = {
             "The script": ["kernel.py"],
             "The notebook, with Jupyter's start": ["-c", notebook],
-            "`run_recipe`": ["-c", f"{api}run_recipe({load})"],
+            "`run_recipe`": ["-c", api],
             "`cv --folds 3 --set models=2`": ["-c", command, *cv, "--set", *changes, "models=2"],
         }
         for name, arguments in jobs.items():

@@ -1,10 +1,15 @@
-"""`stats-gru` against the baseline on the CPU, stage by stage, at a tenth of an input's size and at all of it.
+"""`stats-gru` against the baseline on the CPU, by stage, on a tenth of an input and on all of it.
 
-python -m benchmarks.speed --input DIR [--zipped DIR]
+python -m benchmarks.speed --input DIR [--zipped DIR] [--python PATH]
+
+The baseline runs under Kaggle's versions, in the environment that `make test-kaggle` makes.
 """
 
 import argparse
+import json
 import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from itertools import islice
@@ -13,13 +18,15 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.baseline import time_baseline
 from benchmarks.common import BASELINE, print_table, run_kernel
+from quora_kernel.runtime.errors import exit_on_failure
 from quora_kernel.settings import VECTOR_FILES
 from quora_kernel.training.projection import project
 from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.dry_run import find_interpreter, run_measured
 from quora_kernel.workbench.kernel_files import build
 
+KAGGLE_PYTHON = Path(__file__).parent.parent / ".venv-kaggle/bin/python"
 MEMBERS = [Path("embeddings", VECTOR_FILES[name]) for name in ("glove", "wiki-news")]
 BASELINE_STEPS = 100
 # What a row of the table measures, the baseline's figure, ours, and how to show them.
@@ -27,7 +34,7 @@ Row = tuple[str, float, float, str]
 
 
 def write_tenth(source: Path, target: Path) -> None:
-    """Every tenth question, and the first tenth of each vector file, where the frequent words are."""
+    """Every tenth question, and each vector file's first tenth, where the frequent words are."""
     for member in MEMBERS:
         with (source / member).open("rb") as file:
             rows = sum(1 for _ in file) // 10
@@ -38,18 +45,14 @@ def write_tenth(source: Path, target: Path) -> None:
                     part.write(b"%d %s\n" % (rows, file.readline().split()[1]))
                 part.writelines(islice(file, rows))
     for name in ("train.csv", "test.csv"):
-        pd.read_csv(source / name, dtype=str, keep_default_na=False)[::10].to_csv(
-            target / name, index=False
-        )
+        table = pd.read_csv(source / name, dtype=str, keep_default_na=False)
+        table[::10].to_csv(target / name, index=False)
 
 
 def warmed(folder: Path) -> Path:
     """Both sides find the vector files in the page cache."""
-    for path in [
-        folder / member
-        for member in (*MEMBERS, Path("embeddings.zip"))
-        if (folder / member).exists()
-    ]:
+    paths = [folder / member for member in (*MEMBERS, Path("embeddings.zip"))]
+    for path in filter(Path.exists, paths):
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass
@@ -60,10 +63,22 @@ def total(stages: dict[str, Any], *names: str) -> float:
     return float(sum(stages[name] for name in names))
 
 
+def time_baseline(python: str, script: Path, folder: Path, steps: int) -> dict[str, Any]:
+    """Its report, with that of `--amp` under "amp", and its peak memory."""
+    timer = Path(__file__).with_name("baseline.py")
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.json")
+        command: list[str | Path] = [python, "-I", timer, script, folder, str(steps), report]
+        status, peak = run_measured(command, stdout=sys.stderr)
+        if status:
+            raise subprocess.CalledProcessError(status, command)
+        return {**json.loads(report.read_text()), "gigabytes": peak / 1e9}
+
+
 def measure(
-    script: Path, baseline: Path, folder: Path, zipped: Path | None, cache: Path
+    script: Path, python: str, baseline: Path, folder: Path, zipped: Path | None, cache: Path
 ) -> list[Row]:
-    plain = time_baseline(baseline, warmed(folder), BASELINE_STEPS)
+    plain = time_baseline(python, baseline, warmed(folder), BASELINE_STEPS)
     run_watched = partial(run_kernel, watch_memory=True)  # as the baseline is
     ours = run_watched(script, warmed(folder), "rehearse=true", f"cache={cache}")
     fp32 = run_watched(script, folder, "rehearse=true", f"cache={cache}", "precision=fp32")
@@ -71,46 +86,41 @@ def measure(
     solo = ("rehearse=true", "fasttext_width=0", "hidden=8")
     alone = run_watched(script, warmed(folder), *solo)["stage_seconds"]
 
-    sizes = ours["train_rows"], ours["test_rows"]
-    plain_before = total(plain, "text", "features", "vectors", "fasttext")
-    before = total(
-        ours["stage_seconds"],
-        "start",
-        "read",
-        "check",
-        "tokens",
-        "statistics",
-        "vectors",
-        "fasttext",
-    )
-    plain_run = (
-        plain_before
-        + 30 * sizes[0] / plain["train_rows_per_s"]
-        + 6 * sizes[1] / plain["predict_rows_per_s"]
-    )
+    train_rows = ours["train_rows"]
+    test_rows = ours["test_rows"]
+    plain_train = plain["train_rows_per_s"]
+    amp_train = plain["amp"]["train_rows_per_s"]
+    plain_predict = plain["predict_rows_per_s"]
+    plain_text = total(plain, "text", "features")
+    plain_before = plain_text + total(plain, "vectors", "fasttext")
+    # 6 models of 5 epochs
+    plain_run = plain_before + 30 * train_rows / plain_train + 6 * test_rows / plain_predict
+
+    text = total(alone, "read", "tokens", "statistics")
+    early = ("start", "read", "check", "tokens", "statistics", "vectors", "fasttext")
+    before = total(ours["stage_seconds"], *early)
+    whole_run = sum(project(ours, train_rows, test_rows, 7200).projected.values())
+    fp32_stages = project(fp32, train_rows, test_rows, 7200).projected
+    fp32_run = before + fp32_stages["train"] + fp32_stages["predict"]
+    vectors = "GloVe and wiki-news"
     rows = [
-        ("Training, rows a second", plain["train_rows_per_s"], ours["train"], ",.0f"),
-        ("Training, against the baseline's `--amp`", plain["amp"]["train_rows_per_s"], ours["train"], ",.0f"),
-        ("Training in fp32 alone", plain["train_rows_per_s"], fp32["train"], ",.0f"),
-        ("Prediction, rows a second", plain["predict_rows_per_s"], ours["predict"], ",.0f"),
-        ("Prediction in fp32 alone", plain["predict_rows_per_s"], fp32["predict"], ",.0f"),
-        ("GloVe and wiki-news, with look-up and spelling, s", plain["vectors"], alone["vectors"], ".1f"),
-        ("Reading, tokens, vocabulary and statistics, s", total(plain, "text", "features"),
-         total(alone, "read", "tokens", "statistics"), ".1f"),
+        ("Training, rows a second", plain_train, ours["train"], ",.0f"),
+        ("Training, against the baseline's `--amp`", amp_train, ours["train"], ",.0f"),
+        ("Training in fp32 alone", plain_train, fp32["train"], ",.0f"),
+        ("Prediction, rows a second", plain_predict, ours["predict"], ",.0f"),
+        ("Prediction in fp32 alone", plain_predict, fp32["predict"], ",.0f"),
+        (f"{vectors}, with look-up and spelling, s", plain["vectors"], alone["vectors"], ".1f"),
+        ("Reading, tokens, vocabulary and statistics, s", plain_text, text, ".1f"),
         ("Everything before the first step, s", plain_before, before, ".0f"),
         ("Peak memory (PSS), GB", plain["gigabytes"], ours["gigabytes"], ".1f"),
-        ("The whole run (projected), s", plain_run, sum(project(ours, *sizes, 7200).projected.values()), ",.0f"),
-        ("The whole run in fp32 alone (projected), s", plain_run,
-         before + total(dict(project(fp32, *sizes, 7200).projected), "train", "predict"), ",.0f"),
-    ]  # fmt: skip
+        ("The whole run (projected), s", plain_run, whole_run, ",.0f"),
+        ("The whole run in fp32 alone (projected), s", plain_run, fp32_run, ",.0f"),
+    ]
     if zipped:
         streamed = run_watched(script, warmed(zipped), *solo)["stage_seconds"]["vectors"]
-        rows.append(
-            ("GloVe and wiki-news, ours from the zip, s", plain["vectors"], streamed, ".1f")
-        )
-    print(
-        f"{sizes[0]:,} training and {sizes[1]:,} test rows; {ours['hardware']}; {ours['versions']}"
-    )
+        rows.append((f"{vectors}, ours from the zip, s", plain["vectors"], streamed, ".1f"))
+    sizes = f"{train_rows:,} training and {test_rows:,} test rows"
+    print(f"{sizes}; {ours['hardware']}; {ours['versions']}")
     return rows
 
 
@@ -125,14 +135,18 @@ def main() -> None:
     parser.add_argument("--input", type=Path, required=True, help="with embeddings/ unpacked")
     parser.add_argument("--zipped", type=Path, help="the same input with embeddings.zip")
     parser.add_argument("--baseline", type=Path, default=BASELINE)
+    parser.add_argument("--python", default=KAGGLE_PYTHON, help="the baseline's, with gensim")
     given = parser.parse_args()
+    with exit_on_failure():
+        python = find_interpreter(given.python)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         script = build(load_recipe(), scratch)
         write_tenth(given.input, scratch / "tenth")
-        tenth = measure(script, given.baseline, scratch / "tenth", None, scratch / "cache")
-        full = measure(script, given.baseline, given.input, given.zipped, scratch / "cache")
+        cache = scratch / "cache"
+        tenth = measure(script, python, given.baseline, scratch / "tenth", None, cache)
+        full = measure(script, python, given.baseline, given.input, given.zipped, cache)
     small = {row[0]: cells(row) for row in tenth}
     print_table(
         ["", "Baseline", "Ours", "Times better", "A tenth: baseline", "Ours", "Times better"],
