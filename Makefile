@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Without the variable, pyenv's python3.12 would follow .python-version, and fail.
+PYTHON_312 ?= PYENV_VERSION=3.12 python3.12
+KAGGLE_INSTALLED := .venv-kaggle/installed
 
-.PHONY: demo test lint format
+.PHONY: demo test test-kaggle lint format
 
 demo: $(INSTALLED)
 	$(BIN)/quora-kernel demo-data runs/demo
@@ -11,6 +14,9 @@ demo: $(INSTALLED)
 
 test: lint
 	$(BIN)/pytest -n 2
+
+test-kaggle: $(INSTALLED) $(KAGGLE_INSTALLED)
+	$(BIN)/pytest -n 2 tests/kaggle
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -25,3 +31,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+$(KAGGLE_INSTALLED): constraints-kaggle.txt | .venv-kaggle/bin/python
+	.venv-kaggle/bin/python -m pip install --quiet --requirement constraints-kaggle.txt
+	touch $@
+
+.venv-kaggle/bin/python:
+	if $(PYTHON_312) -c 'import ensurepip' 2>/dev/null; then \
+		$(PYTHON_312) -m venv --clear .venv-kaggle; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-kaggle" \
+			--override-channels --channel conda-forge python=3.12 pip; \
+	else \
+		echo "error: this needs python3.12 with its venv module, or micromamba" >&2; exit 1; \
+	fi
