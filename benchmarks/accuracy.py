@@ -14,15 +14,15 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from quora_kernel.data.narrowing import narrowed, principal_axes
+from quora_kernel.training.pilot import pilot_chances
 
 from benchmarks.common import print_table
 from quora_kernel.data.embedding import blocks_of
-from quora_kernel.data.narrowing import narrowed, principal_axes
 from quora_kernel.runtime.devices import torch_threads
 from quora_kernel.settings import Member, Recipe
+from quora_kernel.tasks.thresholds import cut_for
 from quora_kernel.training.ensemble import average
-from quora_kernel.training.pilot import pilot_chances
-from quora_kernel.training.thresholds import cut_for
 from quora_kernel.workbench.api import load_recipe
 from quora_kernel.workbench.quora import read_solution
 from quora_kernel.workbench.validation.running import Plan, Validation, quora_recipe, validating

@@ -19,9 +19,9 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.common import BASELINE, print_table, run_kernel
+from quora_kernel.options.projection import project
 from quora_kernel.runtime.errors import exit_on_failure
 from quora_kernel.settings import VECTOR_FILES
-from quora_kernel.training.projection import project
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.dry_run import find_interpreter, run_measured
 from quora_kernel.workbench.kernel_files import build

@@ -15,18 +15,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from quora_kernel.data.preparation import Preparation
+from quora_kernel.training.batches import Dataset
 from torch import Tensor, nn
 
 from benchmarks.plain_kernel import Model
-from quora_kernel.data.preparation import Preparation
-from quora_kernel.data.questions import read_questions
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.devices import allowed_cores
+from quora_kernel.runtime.devices import allowed_cores, settle_worker
 from quora_kernel.runtime.store import map_array
 from quora_kernel.runtime.workers import result_of, start_workers
 from quora_kernel.settings import Member
-from quora_kernel.training.batches import Dataset
-from quora_kernel.training.fit import settle_worker
+from quora_kernel.tasks.other_data import read_questions
 from quora_kernel.workbench.catalogue import shipped_recipe
 
 

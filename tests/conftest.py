@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from concurrent.futures import Future
 
@@ -6,14 +7,14 @@ import pytest
 import torch
 from hypothesis import settings
 
-from quora_kernel.data.preparation import Preparation
-from quora_kernel.data.questions import read_questions
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.workers import Worker, pickle_job, run_job
-from quora_kernel.training.fit import Fit
+from quora_kernel.runtime.workers import Worker, attempt, pickle_job
+from quora_kernel.tasks.other_data import read_questions
+from quora_kernel.training.planning import fitting_for, plan_fits
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.demo_data import write_demo_data
 from quora_kernel.workbench.kernel_files import build
+from quora_kernel.workbench.kits import kit_for
 from tests.support import QUICK
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -39,17 +40,19 @@ def kernel(tmp_path_factory):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Workers do their jobs in this process, for tests that are not about processes. It saves their start."""
+    """Workers do their jobs in this process, which saves their start."""
 
-    def submit(worker, job, **plain):
-        (future := Future()).set_result(
-            run_job(job if isinstance(job, bytes) else pickle_job(job), **plain)
-        )
+    def submit(worker, job, **arguments):
+        if job is not worker.job:
+            worker.job, worker.copy = job, pickle.loads(pickle_job(job))
+        future = Future()
+        future.set_result(attempt(worker.copy, **arguments))
         return future
 
+    monkeypatch.setattr(Worker, "start", lambda worker: None)
+    monkeypatch.setattr(Worker, "is_running", lambda worker: worker.job is not None)
     monkeypatch.setattr(Worker, "submit", submit)
-    monkeypatch.setattr("quora_kernel.training.dispatch.settle_worker", lambda *_: None)
-    monkeypatch.setattr("quora_kernel.training.stacking.settle_worker", lambda *_: None)
+    monkeypatch.setattr("quora_kernel.training.trainer.settle_worker", lambda *_: None)
 
 
 @pytest.fixture(scope="session")
@@ -59,18 +62,19 @@ def demo_cache(tmp_path_factory):
 
 @pytest.fixture
 def fits_of(demo, demo_cache, in_process, tmp_path):
-    """`fits_of(recipe)` gives its fits on the demo data, ready to train and to predict the test rows."""
+    """`fits_of(recipe)` gives its fits on the demo data. They are to predict the test rows."""
     questions = read_questions(demo)
 
     def for_recipe(recipe):
-        files = Preparation(questions, demo, demo_cache, [Worker(tmp_path)], Clock()).prepare(
-            recipe.members()
-        )
-        rows = questions.labels, np.zeros(900, np.int16), np.arange(900, 1200)
-        return [
-            Fit(member, recipe.run, own, *rows)
-            for member, own in zip(recipe.members(), files, strict=True)
-        ]
+        recipe = recipe.changed({"cache": demo_cache})
+        kit = kit_for(recipe)
+        fitting = fitting_for(recipe, questions, [Worker(tmp_path)], Clock())
+        fits = plan_fits(recipe, questions, np.zeros(900, np.int16), kit, fitting)
+        for fit in fits:
+            fit.wanted = np.arange(900, 1200)
+        for option in kit.options:
+            option.plan(fits, fitting)
+        return fits
 
     return for_recipe
 

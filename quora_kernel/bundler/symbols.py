@@ -161,5 +161,8 @@ class Sources(Modules):
         uses = [
             use for use in self.uses_of(statement) if use.mention.eager and not use.mention.binds()
         ]
-        called = self.reachable([use.symbol for use in uses]) if calls(statement.node) else []
+        is_our_class = statement.file.is_ours and isinstance(statement.node, ast.ClassDef)
+        if is_our_class or not calls(statement.node):  # a dataclass calls none of our code
+            return uses
+        called = self.reachable([use.symbol for use in uses])
         return uses + [use for one in called for use in self.uses_of(one)]

@@ -1,1 +1,1 @@
-"""How do questions become arrays? Text, statistics, vectors, and their preparation."""
+"""How do texts become arrays? Tokens, statistics and the embedding, fitted as `Features`."""

@@ -1,7 +1,7 @@
 """Which row of a vector file a word gets."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -87,16 +87,19 @@ def correct_spelling(words: Sequence[str], rows: list[int], missing: list[int]) 
             rows[index] = row_of[known[match]]
 
 
-def look_up(words: Sequence[str], row_of: Mapping[str, int], steps: Sequence[str]) -> np.ndarray:
-    """Each word's row by the first step that finds one, or -1. `words` come most frequent first."""
+def look_up(words: Sequence[str], keys: Sequence[str], steps: Sequence[str]) -> np.ndarray:
+    """Each word's place in `keys` by the first step that finds one, or -1.
+
+    Both lists have the most frequent first, so of equal keys the earliest wins.
+    """
+    row_of = {key: row for row, key in reversed(list(enumerate(keys)))}
     rows = [-1] * len(words)
     for step in steps:
         missing = [index for index, row in enumerate(rows) if row < 0]
         if step == "one-edit":
             correct_spelling(words, rows, missing)
         elif step == "any-case":
-            # The files list frequent words first, so the earliest spelling wins.
-            folded = {key.lower(): row for key, row in reversed(list(row_of.items()))}
+            folded = {key.lower(): row for row, key in reversed(list(enumerate(keys)))}
             for index in missing:
                 rows[index] = folded.get(words[index].lower(), -1)
         else:

@@ -1,34 +1,33 @@
-"""Counts that describe a question's text."""
+"""Counts that describe a text: its words, distinct words, characters, capitals, and each letter."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from quora_kernel.data.tokens import Corpus, code_points
+from quora_kernel.data.inputs import Fitting, Input
+from quora_kernel.data.lexicon import Lexicon, Words
+from quora_kernel.data.packing import code_points
+from quora_kernel.data.texts import Texts
 
-COUNT_COLUMNS = 4  # words, distinct words, characters, upper-case characters
-RAREST_CHARACTER = 1e-4  # share of the questions that a character must occur in to get a column
+COUNT_COLUMNS = 4
+RAREST_CHARACTER = 1e-4  # share of the texts that a character must occur in to get a column
 STATISTICS_BLOCK = 20_000  # rows at a time, which keeps the work in the CPU's cache
-SPACE_RUN = re.compile(r"\s\s+")
-CODE_POINTS = 0x110000
+Counts = tuple[np.ndarray, sparse.csr_array]  # the four counts, and each character's
 
 
 def tally(items: np.ndarray, offsets: np.ndarray, kinds: int) -> sparse.csr_array:
     """How often each item occurs in each row, where `offsets` cuts `items` into rows."""
-    ones, shape = np.ones(len(items), np.float32), (len(offsets) - 1, kinds)
-    occurrences = sparse.csr_array((ones, items, offsets.astype(np.int32)), shape)
-    return occurrences @ sparse.identity(
-        kinds, np.float32, "csr"
-    )  # adds up repeats without sorting
+    parts = np.ones(len(items), np.float32), items, offsets.astype(np.int32)
+    occurrences = sparse.csr_array(parts, (len(offsets) - 1, kinds))
+    return occurrences @ sparse.identity(kinds, np.float32, "csr")  # adds up without sorting
 
 
-def count_block(
-    texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray
-) -> tuple[np.ndarray, sparse.csr_array]:
-    """The four counts, and the characters as `CountVectorizer(analyzer="char")` counts them."""
+def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -> Counts:
+    """Characters are counted as `CountVectorizer(analyzer="char")` counts them."""
     points, bounds = code_points(texts)
     present = np.flatnonzero(np.bincount(points, minlength=1))
     upper, space = np.zeros((2, present.max(initial=0) + 1), bool)
@@ -36,56 +35,56 @@ def count_block(
     space[present] = [chr(point).isspace() for point in present]
     capitals = np.diff(np.searchsorted(np.flatnonzero(upper[points]), bounds))
     distinct = np.diff(tally(tokens, offsets, tokens.max(initial=0) + 1).indptr)
-    counts = np.column_stack([np.diff(offsets), distinct, np.diff(bounds), capitals]).astype(
-        np.float32
-    )
+    counts = np.column_stack([np.diff(offsets), distinct, np.diff(bounds), capitals])
 
     folded = [text.lower() for text in texts]
     spaces = space[points]
-    for row in np.unique(
-        np.searchsorted(bounds, np.flatnonzero(spaces[1:] & spaces[:-1]), "right") - 1
-    ):
-        folded[row] = SPACE_RUN.sub(" ", folded[row])
+    doubled = np.flatnonzero(spaces[1:] & spaces[:-1])
+    for row in np.unique(np.searchsorted(bounds, doubled, "right") - 1):
+        folded[row] = re.sub(r"\s\s+", " ", folded[row])
     points, bounds = code_points(folded)
-    return counts, tally(points, bounds, points.max(initial=0) + 1)
+    return counts.astype(np.float32), tally(points, bounds, points.max(initial=0) + 1)
 
 
-def count_statistics(
-    texts: Sequence[str], corpus: Corpus
-) -> tuple[list[sparse.csr_array], np.ndarray]:
-    """The unscaled statistics, in blocks of rows; and the characters that have a column."""
-    blocks, questions_with = [], np.zeros(CODE_POINTS, np.int64)
-    for start in range(0, len(texts), STATISTICS_BLOCK):
-        offsets = corpus.offsets[start : start + STATISTICS_BLOCK + 1]
-        tokens = corpus.tokens[offsets[0] : offsets[-1]]
-        blocks.append(
-            count_block(texts[start : start + STATISTICS_BLOCK], tokens, offsets - offsets[0])
-        )
-        seen = np.bincount(blocks[-1][1].indices)
-        questions_with[: len(seen)] += seen
-    common = np.flatnonzero(questions_with >= RAREST_CHARACTER * len(texts))
-    for place, (counts, tallied) in enumerate(blocks):
-        tallied.resize(len(counts), CODE_POINTS)
-        blocks[place] = sparse.hstack([sparse.csr_array(counts), tallied[:, common]], "csr")
-    return blocks, common
+def counted(texts: Texts) -> list[Counts]:
+    if not texts.counted:
+        for start in range(0, len(texts.cleaned), STATISTICS_BLOCK):
+            offsets = texts.corpus.offsets[start : start + STATISTICS_BLOCK + 1]
+            tokens = texts.corpus.tokens[offsets[0] : offsets[-1]]
+            block = texts.cleaned[start : start + STATISTICS_BLOCK]
+            texts.counted.append(count_block(block, tokens, offsets - offsets[0]))
+    return texts.counted
 
 
-def question_statistics(texts: Sequence[str], corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised logarithms, which keep a huge question in range; and each column's character, mean and spread."""
-    blocks, common = count_statistics(texts, corpus)
-    for block in blocks:
-        np.log1p(block.data, out=block.data)
-    sums = [
-        [np.bincount(one.indices, one.data**power, one.shape[1]) for power in (1, 2)]
-        for one in blocks
-    ]
-    mean, square = np.sum(sums, 0) / len(texts)
-    spread = np.sqrt(np.maximum(square - mean**2, 1e-4))  # the floor is for constant columns
-    statistics = torch.empty(
-        len(texts), len(mean), dtype=torch.float16
-    )  # torch converts many times faster than NumPy
-    for rows, block in zip(statistics.split(STATISTICS_BLOCK), blocks, strict=True):
-        rows.copy_(torch.from_numpy((block.toarray() - np.float32(mean)) / np.float32(spread)))
-    return statistics.numpy(), np.array(
-        [np.r_[[0] * COUNT_COLUMNS, common], mean, spread], np.float32
-    )
+def logarithms(block: Counts, characters: np.ndarray) -> torch.Tensor:
+    """Of the four counts and of these characters'. They keep a huge text in range."""
+    counts, tallied = block
+    tallied.resize(len(counts), max(tallied.shape[1], characters.max(initial=0) + 1))
+    return torch.from_numpy(np.log1p(np.hstack([counts, tallied[:, characters].toarray()])))
+
+
+@dataclass(frozen=True)
+class Statistics(Input):
+    """Standardised logarithms. It learns each column's character, mean and spread."""
+
+    stage = "statistics"
+
+    def fit(self, texts: Texts, lexicon: Lexicon, fitting: Fitting) -> None:
+        rows = len(texts.cleaned)
+        texts_with = np.bincount(np.concatenate([tallied.indices for _, tallied in counted(texts)]))
+        common = np.flatnonzero(texts_with >= RAREST_CHARACTER * rows)
+        total = squares = torch.zeros((), dtype=torch.float64)
+        for block in counted(texts):
+            values = logarithms(block, common)
+            total = total + values.sum(0, dtype=torch.float64)
+            squares = squares + values.square().sum(0, dtype=torch.float64)
+        mean = total / rows
+        spread = (squares / rows - mean**2).clamp(min=1e-4).sqrt()  # a column may be constant
+        characters = np.pad(common, (COUNT_COLUMNS, 0))
+        lexicon.learned["statistics"] = np.stack([characters, mean, spread], dtype=np.float32)
+
+    def transform(self, texts: Texts, words: Words) -> np.ndarray:
+        characters, mean, spread = torch.tensor(words.learned["statistics"])
+        common = characters[COUNT_COLUMNS:].long().numpy()
+        blocks = [((logarithms(one, common) - mean) / spread).half() for one in counted(texts)]
+        return torch.cat(blocks).numpy()

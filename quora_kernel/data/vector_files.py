@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from quora_kernel.data.other_data import is_table, own_vector_path
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.tables import open_packed
 from quora_kernel.settings import VECTOR_FILES
@@ -30,18 +28,11 @@ class BrokenVectorsError(Exception):
     """`open_vectors` adds the file's name."""
 
 
-@dataclass(frozen=True)
-class Vectors:
-    row_of: dict[str, int]
-    values: np.ndarray  # (rows, width), float16
-
-
 def vector_path(folder: Path, name: str) -> Path:
     """The file, wherever it was unpacked to; or else the archive that should hold it."""
-    if is_table(folder):
-        folder = folder.parent
     if name not in VECTOR_FILES:
-        return own_vector_path(folder, name)
+        path = Path(name).expanduser()
+        return path if path.exists() else folder / path
     file, archive = Path(VECTOR_FILES[name]).name, folder / "embeddings.zip"
     patterns = product(("embeddings/*/", "embeddings/", "", "*/"), (file, f"{file}.gz"))
     found = (
@@ -188,30 +179,27 @@ def binary_rows(file: io.BufferedReader, wanted: Container[str]) -> Rows:
     yield keys, np.frombuffer(b"".join(bodies), "<f4").reshape(-1, width)
 
 
+def is_binary(name: str) -> bool:
+    return ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes
+
+
 def read_width(folder: Path, name: str) -> int:
     with open_vectors(folder, name) as file:
-        return read_head(file, ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes)[1]
+        return read_head(file, is_binary(name))[1]
 
 
 def read_vectors(
     folder: Path, name: str, wanted: Container[str], tick: Callable[[], None] = lambda: None
-) -> Vectors:
-    """The rows whose lower-cased key is in `wanted`. `tick` is called now and then, and may raise."""
-    keys, blocks = list[str](), []
+) -> tuple[list[str], np.ndarray]:
+    """The keys that are wanted in lower case, and their rows in fp16. `tick` may raise."""
+    keys, blocks = [], []
     with open_vectors(folder, name) as file:
-        rows = binary_rows if ".bin" in Path(VECTOR_FILES.get(name, name)).suffixes else text_rows
-        for block_keys, values in rows(file, wanted):
+        for block_keys, values in (binary_rows if is_binary(name) else text_rows)(file, wanted):
             usable = (np.abs(values) <= np.finfo(np.float16).max).all(1)
             if not usable.all():
-                raise BrokenVectorsError(
-                    f"key {block_keys[usable.argmin()]!r}: a value is huge or not a number"
-                )
+                key = block_keys[usable.argmin()]
+                raise BrokenVectorsError(f"key {key!r}: a value is huge or not a number")
             keys += block_keys
-            blocks.append(
-                torch.tensor(values).half().numpy()
-            )  # NumPy converts many times more slowly
+            blocks.append(torch.tensor(values).half().numpy())  # NumPy converts far more slowly
             tick()
-    row_of: dict[str, int] = {}
-    for row, key in enumerate(keys):
-        row_of.setdefault(key, row)  # of a repeated key, the first
-    return Vectors(row_of, np.concatenate(blocks))
+    return keys, np.concatenate(blocks)

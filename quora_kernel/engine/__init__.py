@@ -1,1 +1,1 @@
-"""Why is it fast? Packed batches, one scan, fused gates and pooling, and the choice of matrix products."""
+"""Why is it fast? What a network is given, and an engine for each kind of device."""

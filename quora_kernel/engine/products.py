@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from quora_kernel.runtime.devices import cpu_has
 
-# torch gives fp32 products to MKL. That is the faster with AVX2, but it leaves AVX-512 unused on AMD's processors.
+# torch gives fp32 products to MKL. That is the faster with AVX2, but leaves AMD's AVX-512 unused.
 ONEDNN_FP32 = cpu_has("avx512f") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-def round_up(size: int, multiple: int) -> int:
+def round_up(size: Any, multiple: int) -> Any:
     return -(-size // multiple) * multiple
 
 
@@ -26,12 +26,9 @@ def multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (ONEDNN_FP32 and left.is_cpu and left.dtype == torch.float32):
         return left @ right if bias is None else torch.addmm(bias, left, right)
     if not left.is_contiguous() and right.shape[1] < left.shape[0] and bias is None:
-        return multiply(
-            right.T, left.T
-        ).T  # oneDNN copies a transposed left side: make that the smaller
-    right = (
-        right if right.T.is_contiguous() else right.contiguous()
-    )  # on a slice it is a thousand times slower
+        return multiply(right.T, left.T).T  # oneDNN copies a transposed left side: the smaller
+    if not right.T.is_contiguous():
+        right = right.contiguous()  # on a slice it is a thousand times slower
     product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return product
 
@@ -40,33 +37,24 @@ class Affine(torch.autograd.Function):
     """`nn.functional.linear` on (rows, width), with fp32 weights and an input of any precision."""
 
     @staticmethod
-    def forward(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return multiply(inputs, weight.to(inputs.dtype).T, bias.to(inputs.dtype))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        weight = weight.to(inputs.dtype)
+        ctx.save_for_backward(inputs, weight)
+        return multiply(inputs, weight.T, bias.to(inputs.dtype))
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
-        d_inputs = multiply(d_outputs, weight.to(inputs.dtype)) if ctx.needs_input_grad[0] else None
+        d_inputs = multiply(d_outputs, weight) if ctx.needs_input_grad[0] else None
         return d_inputs, multiply(d_outputs.T, inputs).float(), d_outputs.sum(0).float()
-
-    @staticmethod
-    def vmap(
-        info: Any, dims: Any, inputs: Tensor, weight: Tensor, bias: Tensor
-    ) -> tuple[Tensor, int]:
-        """Stacked models: every argument has them along its first dimension."""
-        return torch.baddbmm(bias.to(inputs.dtype)[:, None], inputs, weight.to(inputs.dtype).mT), 0
 
 
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = inputs.flatten(0, -2)
-    padded = (
-        pad_to(rows, 64, -2) if rows.is_cpu and len(rows) > 64 else rows
-    )  # oneDNN prepares each new shape
-    outputs: Tensor = (Affine.apply if torch.is_grad_enabled() else Affine.forward)(
-        padded, weight, bias
-    )
-    return (outputs if padded is rows else outputs[: len(rows)]).unflatten(0, inputs.shape[:-1])  # type: ignore[no-any-return]
+    count = len(rows)
+    if rows.is_cpu and count > 64:
+        rows = pad_to(rows, 64, -2)  # oneDNN prepares each new shape
+    outputs: Tensor = Affine.apply(rows, weight, bias)
+    if len(rows) > count:
+        outputs = outputs[:count]
+    return outputs.reshape(*inputs.shape[:-1], -1)

@@ -1,1 +1,1 @@
-"""How do I write a network? The recurrent layer, its cells, other layers, and a file for each network."""
+"""How do I write a network? The recurrent layer, its cells, other layers and the networks."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from quora_kernel.engine.scan import Cell
+from quora_kernel.engine.batch import Cell
 
 
 def lstm_formula(

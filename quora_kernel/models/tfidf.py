@@ -9,19 +9,19 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import normalize
 
-from quora_kernel.data.fasttext import subwords_of
+from quora_kernel.data.packing import offsets_of, packed, subwords_of
 from quora_kernel.data.statistics import tally
-from quora_kernel.data.tokens import offsets_of, tokenize
+from quora_kernel.data.tokens import TOKEN, tokenize
 
 COLUMNS = 2**19  # for words and pairs, and as many for characters
 
 
-def count_terms(texts: Sequence[str]) -> list[sparse.csr_array]:
+def count_terms(texts: Sequence[str], pattern: str) -> list[sparse.csr_array]:
     """Words with pairs, and characters. Each distinct word is hashed once; scikit-learn would hash every token."""
-    corpus = tokenize([text.lower() for text in texts])
+    corpus = tokenize([text.lower() for text in texts], pattern)
     hashes = np.array([zlib.crc32(word.encode()) for word in corpus.words], np.int64)[corpus.tokens]
     pairs = np.roll(hashes, 1)
     pairs[corpus.offsets[:-1][np.diff(corpus.offsets) > 0]] = 1  # a first word pairs with the start
@@ -48,13 +48,13 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for one in (0, 1)
         ]
         rows = np.concatenate([own[: self.most_sincere] for own in classes])
-        counts = count_terms([texts[row] for row in rows])
+        self.pattern_ = TOKEN
+        counts = count_terms([texts[row] for row in rows], self.pattern_)
         self.idf_ = np.stack([TfidfTransformer().fit(own).idf_ for own in counts]).astype(
             np.float32
         )
-        regression = LogisticRegression(
-            C=self.strength, solver="liblinear", dual=True, tol=0.1, random_state=0
-        )
+        penalty = 1 / (self.strength * len(rows))
+        regression = SGDClassifier("log_loss", alpha=penalty, max_iter=10, tol=None, random_state=0)
         regression.fit(self.weighted(counts), np.asarray(labels)[rows])
         kept = [min(1, self.most_sincere / len(own)) for own in classes]
         self.coef_, self.classes_ = regression.coef_[0], regression.classes_
@@ -67,12 +67,20 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return sparse.hstack([normalize(own, copy=False) for own in counts], "csr")
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
-        insincere = expit(self.weighted(count_terms(texts)) @ self.coef_ + self.intercept_)
+        insincere = expit(
+            self.weighted(count_terms(texts, self.pattern_)) @ self.coef_ + self.intercept_
+        )
         return np.column_stack([1 - insincere, insincere])
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """With this and `load_state_dict`, a classifier can be saved."""
-        return {"idf": self.idf_, "coef": self.coef_, "intercept": self.intercept_}
+        return {
+            "idf": self.idf_,
+            "coef": self.coef_,
+            "intercept": self.intercept_,
+            "pattern": packed([self.pattern_]),
+        }
 
     def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.idf_, self.coef_, self.intercept_ = arrays["idf"], arrays["coef"], arrays["intercept"]
+        self.pattern_ = arrays["pattern"].tobytes().decode()

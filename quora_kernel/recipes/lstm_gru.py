@@ -15,7 +15,6 @@ WITH_WIKI_NEWS = Method(
     batch_size=512,
     decay=1.0,
     epoch_weights=(0.3, 0.7),
-    predict_length=55,
     statistics="none",
     look_up=("exact", "any-case", "number", "one-edit"),
     unknown="shared",

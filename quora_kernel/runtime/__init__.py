@@ -1,1 +1,1 @@
-"""What does any kernel need? Options, errors, input, tables, output, the clock, devices and workers."""
+"""What does any kernel need? Settings, errors, input, output, the clock, devices and workers."""

@@ -14,7 +14,7 @@ SECONDS_BETWEEN_LINES = 60  # of progress, in a log that nobody is watching
 
 
 def safety_margin(budget_seconds: float) -> float:
-    """Time kept back for writing, for leaving, and for what Kaggle counts before the script starts."""
+    """Kept back for writing, for leaving, and for what Kaggle counts before the script starts."""
     return min(4 + 0.02 * budget_seconds, budget_seconds / 4)
 
 
@@ -28,6 +28,7 @@ class Clock:
         self.deadline = self.started + budget_seconds - margin  # work is planned to end by this
         self.cutoff = self.deadline + margin / 2  # and is abandoned at this
         self.stage_seconds = {"start": self.elapsed()}
+        self.seconds_beside = 0.0  # that workers spent while the stages went on
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -60,23 +61,19 @@ class Clock:
 
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function to tell the rows done to. It draws a bar if someone is watching, or else logs."""
-        # Kaggle runs a saved notebook in Jupyter too, but only keeps its log.
-        batch = os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch"
-        watched, last_line = (
-            not batch and (sys.stdout.isatty() or "ipykernel" in sys.modules),
-            self.elapsed(),
-        )
+        """Yields a function to tell the rows done to. It draws a bar for a watcher, or logs."""
+        is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+        if os.environ.get("KAGGLE_KERNEL_RUN_TYPE") == "Batch":
+            is_watched = False  # Kaggle runs a saved notebook in Jupyter, but only keeps its log
+        last_line = self.elapsed()
 
         def show(done: int) -> None:
             nonlocal last_line
             bar.update(done - bar.n)
-            if not watched and self.elapsed() - last_line > SECONDS_BETWEEN_LINES:
+            if not is_watched and self.elapsed() - last_line > SECONDS_BETWEEN_LINES:
                 last_line = self.elapsed()
                 self.log(f"{title}: {done / total:.0%}")
 
-        with tqdm(
-            desc=title, total=total, unit=" rows", unit_scale=True, leave=False, smoothing=0, mininterval=1,
-            file=sys.stdout, disable=not watched,
-        ) as bar:  # fmt: skip
+        style = {"unit": " rows", "unit_scale": True, "leave": False, "mininterval": 1}
+        with tqdm(desc=title, total=total, file=sys.stdout, disable=not is_watched, **style) as bar:
             yield show

@@ -1,11 +1,12 @@
 """What the machine has to offer, and how torch is set up to use it."""
 
+import ctypes
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from inspect import unwrap
 
+import numpy as np
 import torch
 from joblib import cpu_count
 from llvmlite.binding import get_host_cpu_features
@@ -13,6 +14,8 @@ from llvmlite.binding import get_host_cpu_features
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelSettings
+
+NUMBA_TARGET = {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX"}
 
 
 def allowed_cores(wanted: int = 0) -> int:
@@ -23,12 +26,11 @@ def allowed_cores(wanted: int = 0) -> int:
 
 
 def usable_devices(settings: KernelSettings, clock: Clock) -> list[str]:
-    """The GPUs that are wanted and work, or else the CPU. torch calls a card available even with no code for it."""
-    count = (
-        0 if settings.device == "cpu" else max(torch.cuda.device_count(), settings.device == "cuda")
-    )
+    """The GPUs that work, or else the CPU. torch counts a card even if it has no code for it."""
+    count = max(torch.cuda.device_count(), settings.device == "cuda")
     devices = []
-    for device in (f"cuda:{index}" for index in range(count)):
+    for index in range(0 if settings.device == "cpu" else count):
+        device = f"cuda:{index}"
         try:
             gru = torch.nn.GRU(8, 8).to(device, torch.float16)
             gru(torch.ones(2, 2, 8, device=device, dtype=torch.float16))[0].sum().item()
@@ -42,34 +44,27 @@ def usable_devices(settings: KernelSettings, clock: Clock) -> list[str]:
 
 
 def cpu_has(feature: str) -> bool:
-    """ONEDNN_MAX_CPU_ISA holds our loops back as it does oneDNN's, so that one setting imitates an older CPU."""
+    """Of AVX-512's. What holds oneDNN or numba to an older CPU holds our loops back too."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-    barred = limit.startswith(("SSE", "AVX2")) or (
-        "bf16" in feature and limit in ("AVX512_CORE", "AVX512_CORE_VNNI")
-    )
-    return (
-        not barred
-        and platform.machine() in ("x86_64", "AMD64")
-        and bool(get_host_cpu_features().get(feature))
-    )
+    if limit.startswith(("SSE", "AVX2")) or NUMBA_TARGET & os.environ.keys():
+        return False
+    if "bf16" in feature and limit in ("AVX512_CORE", "AVX512_CORE_VNNI"):
+        return False
+    return platform.machine() in ("x86_64", "AMD64") and bool(get_host_cpu_features().get(feature))
 
 
 def product_dtype(settings: KernelSettings, device: str) -> torch.dtype:
-    """Of the large matrix products. A CPU without bf16 instructions would emulate them, more slowly than fp32."""
+    """Of the large matrix products. A CPU without bf16 would emulate it, more slowly than fp32."""
     if settings.precision == "fp32":
         return torch.float32
-    return (
-        torch.float16
-        if device != "cpu"
-        else torch.bfloat16
-        if cpu_has("avx512bf16")
-        else torch.float32
-    )
+    if device != "cpu":
+        return torch.float16
+    return torch.bfloat16 if cpu_has("avx512bf16") else torch.float32
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
-    """Threads wait for each other at every operation, which on busy cores makes small ones many times slower."""
+    """Threads wait for each other, which on busy cores makes small operations far slower."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -78,11 +73,15 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def uncompiled(kind: type[torch.optim.Optimizer]) -> Callable[..., torch.optim.Optimizer]:
-    """An optimiser without the wrappers that serve torch.compile. They import it, which takes a second."""
-    names = "add_param_group", "zero_grad", "step", "state_dict", "load_state_dict"
-    return type(
-        kind.__name__,
-        (kind,),
-        {name: torch.no_grad()(unwrap(getattr(kind, name))) for name in names},
-    )
+def settle_worker(device: str, threads: int) -> None:
+    """Set up a process that does nothing but train."""
+    torch.set_num_threads(threads)
+    for kind in (np.float32, np.float64):
+        np.finfo(kind)  # NumPy 2.1 warns if it first looks at these when denormals are off
+    torch.set_flush_denormal(True)  # vanishing gradients would otherwise take a slow path
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    if platform.libc_ver()[0] == "glibc":
+        # Left alone, malloc gives a step's buffers back, and the next step faults them in again.
+        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
+        ctypes.CDLL(None).mallopt(-1, 512 << 20)  # M_TRIM_THRESHOLD

@@ -13,19 +13,15 @@ class KernelError(Exception):
 
 def nearest(wrong: object, known: Iterable[str]) -> str:
     """A hint to end a message with, if a known word is much like `wrong`."""
-    return "".join(
-        f"; the nearest is {word!r}" for word in get_close_matches(str(wrong), list(known), 1, 0.7)
-    )
+    matches = get_close_matches(str(wrong), list(known), 1, 0.7)
+    return f"; the nearest is {matches[0]!r}" if matches else ""
 
 
 def is_library(file: str) -> bool:
     """Whether a source file is Python's own or an installed package's, other than this one."""
-    installed = re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file)
-    return (
-        installed[1] != "quora_kernel"
-        if installed
-        else file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
-    )
+    if installed := re.search(r".*[/\\](?:site|dist)-packages[/\\](\w+)", file):
+        return installed[1] != "quora_kernel"
+    return file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
 
 
 @contextmanager

@@ -83,10 +83,14 @@ def find_input(
     return fitting[0][1]
 
 
+def table_names(stem: str) -> list[str]:
+    return [f"{stem}.csv{packing}" for packing in ("", ".gz", ".zip")]
+
+
 def find_table(folder: Path, stem: str) -> Path:
     """The plain file if it is there, else a packed one."""
-    paths = [folder / f"{stem}.csv{packing}" for packing in ("", ".gz", ".zip")]
-    return next((path for path in paths if path.exists()), paths[0])
+    paths = [folder / name for name in table_names(stem)]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def model_folders(given_input: str) -> dict[Path, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """Documented, checked settings, and the `KEY=VALUE` words that change them."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -11,60 +12,49 @@ KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", s
 
 
 @dataclass(frozen=True)
-class Option:
+class SettingRule:
     meaning: str
     kind: Any  # of the value, or of each item of a list; `object` leaves the check to the dataclass
     choices: tuple[str, ...] = ()
     low: float = 0
     high: float = 1e18
-    or_path: bool = False  # besides the choices
+    also: str = "(?!)"  # a pattern for text that is allowed besides
 
     def check(self, name: str, value: Any) -> Any:
         if hasattr(value, "item"):  # a NumPy scalar, from a notebook
             value = value.item()
-        if (
-            self.choices
-            and value not in self.choices
-            and not (self.or_path and {*"./\\"} & {*str(value)})
-        ):
-            choices = ", ".join(self.choices)
-            raise KernelError(
-                f"{name} can't be {value!r} (it is one of {choices}){nearest(value, self.choices)}"
-            )
+        if isinstance(value, str) and re.fullmatch(self.also, value):
+            return value
+        if self.choices and value not in self.choices:
+            hint = f"(it is one of {', '.join(self.choices)}){nearest(value, self.choices)}"
+            raise KernelError(f"{name} can't be {value!r} {hint}")
         if self.kind not in (object, type(value)) and (self.kind, type(value)) != (float, int):
             raise KernelError(f"{name} must be {KIND_NAMES[self.kind]}, not {value!r:.60}")
         if self.kind in (int, float) and not self.low <= value <= self.high:
-            raise KernelError(
-                f"{name} must be at least {self.low} and at most {self.high}, not {value!r:.30}"
-            )
+            limits = f"at least {self.low} and at most {self.high}"
+            raise KernelError(f"{name} must be {limits}, not {value!r:.30}")
         return float(value) if self.kind is float else value
 
 
 def option(default: Any, meaning: str, kind: type | None = None, **limits: Any) -> Any:
-    return field(
-        default=default, metadata={"option": Option(meaning, kind or type(default), **limits)}
-    )
+    rule = SettingRule(meaning, kind or type(default), **limits)
+    return field(default=default, metadata={"option": rule})
 
 
 def option_values(settings: Any) -> dict[str, Any]:
-    return {
-        entry.name: getattr(settings, entry.name) for entry in fields(settings) if entry.metadata
-    }
+    return {one.name: getattr(settings, one.name) for one in fields(settings) if one.metadata}
 
 
 def check_options(settings: Any) -> None:
-    """Check each option of a frozen dataclass, and store it in its own type: lists become tuples."""
-    for entry in (entry for entry in fields(settings) if entry.metadata):
-        rule, value = entry.metadata["option"], getattr(settings, entry.name)
-        items = (
-            value
-            if isinstance(entry.default, tuple) and isinstance(value, list | tuple)
-            else [value]
-        )
-        checked = tuple(rule.check(entry.name, item) for item in items)
-        object.__setattr__(
-            settings, entry.name, checked if isinstance(entry.default, tuple) else checked[0]
-        )
+    """Check each setting of a frozen dataclass, and store it in its own type: lists as tuples."""
+    for name, value in option_values(settings).items():
+        entry = settings.__dataclass_fields__[name]
+        rule = entry.metadata["option"]
+        if isinstance(entry.default, tuple):
+            items = value if isinstance(value, list | tuple) else [value]
+            vars(settings)[name] = tuple(rule.check(name, item) for item in items)
+        else:
+            vars(settings)[name] = rule.check(name, value)
 
 
 def check_key(key: str, known: list[str]) -> None:
@@ -99,14 +89,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 class KernelSettings:
     """The settings that every kernel has, whatever its competition."""
 
-    budget_seconds: float = option(
-        7200.0, "the script ends within this time of its start", low=0.01
-    )
+    budget_seconds: float = option(7200.0, "the script ends within this time", low=0.01)
     seed: int = option(0, "of the first model; each further model adds 1", high=2**32)
-    device: str = option("auto", "where to compute", choices=("auto", "cpu", "cuda"))
-    precision: str = option(
-        "auto", "auto multiplies in 16 bits where that is fast", choices=("auto", "fp32")
-    )
+    device: str = option("auto", "", choices=("auto", "cpu", "cuda"))
+    precision: str = option("auto", "auto takes 16 bits where it is fast", choices=("auto", "fp32"))
     input: str = option("", "folder of the competition's files; empty to search Kaggle's mounts")
     output: str = option(".", "folder to write to")
 

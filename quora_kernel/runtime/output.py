@@ -43,14 +43,14 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="ascii")
 
 
-def set_aside(folder: Path, names: Iterable[str]) -> Path | None:
-    """Move those of the files that exist into a new folder of earlier-runs/, and return that."""
-    if not (earlier := [name for name in names if (folder / name).exists()]):
-        return None
-    aside = next(
-        path for number in count(1) if not (path := folder / "earlier-runs" / str(number)).exists()
-    )
-    aside.mkdir(parents=True)
+def set_aside(folder: Path, names: Iterable[str], aside: Path | None = None) -> Path | None:
+    """Move those that exist to `aside`, or else a new folder of earlier-runs/, and return that."""
+    earlier = [name for name in names if (folder / name).exists()]
+    if not earlier:
+        return aside
+    numbered = (folder / "earlier-runs" / str(number) for number in count(1))
+    aside = aside or next(path for path in numbered if not path.exists())
+    aside.mkdir(parents=True, exist_ok=True)
     for name in earlier:
         (folder / name).rename(aside / name)
     print(f"Moved the earlier {', '.join(earlier)} to {aside}.")

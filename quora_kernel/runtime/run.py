@@ -1,7 +1,6 @@
-"""The start and the end of any kernel's run: its command line, its output folder and its run.json."""
+"""The start and the end of any kernel's run: its command line, its output folder and run.json."""
 
 import argparse
-import gc
 import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -19,12 +18,16 @@ from quora_kernel.runtime.errors import KernelError, exit_on_failure
 from quora_kernel.runtime.options import KernelRecipe, parse_assignments
 from quora_kernel.runtime.output import claimed, set_aside, write_json
 
-OUTPUT_FILES = ("submission.csv", "probabilities.csv", "oof.csv", "run.json")
+PREDICTION_FILES = ("submission.csv", "probabilities.csv", "oof.csv")
+OUTPUT_FILES = (*PREDICTION_FILES, "run.json")
 
 
 class Run:
     def __init__(self, recipe: KernelRecipe, clock: Clock, folder: Path, *libraries: str) -> None:
-        self.recipe, self.clock, self.folder = recipe, clock, folder
+        self.recipe = recipe
+        self.clock = clock
+        self.folder = folder
+        self.aside = set_aside(folder, OUTPUT_FILES)  # they must not pass for this run's
         self.devices = usable_devices(recipe.run, clock)
         self.gave_up: list[str] = []
         self.versions = {"quora-kernel": __version__, "python": platform.python_version()}
@@ -38,36 +41,49 @@ class Run:
 
     def hardware(self, threads: int, dtype: torch.dtype | None = None) -> str:
         first = self.devices[0]
-        cpu = f"{threads} CPU core{'s' * (threads > 1)}"
-        name = (
-            cpu if first == "cpu" else f"{len(self.devices)} x {torch.cuda.get_device_name(first)}"
-        )
-        return (
-            f"{name}, {str(dtype or product_dtype(self.recipe.run, first)).removeprefix('torch.')}"
-        )
+        if first == "cpu":
+            name = "1 CPU core" if threads == 1 else f"{threads} CPU cores"
+        else:
+            name = f"{len(self.devices)} x {torch.cuda.get_device_name(first)}"
+        dtype = dtype or product_dtype(self.recipe.run, first)
+        return f"{name}, {str(dtype).removeprefix('torch.')}"
 
     def write_record(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         """Write run.json, and return what it holds."""
-        stages = {stage: round(seconds, 3) for stage, seconds in self.clock.stage_seconds.items()}
+        stages = self.clock.stage_seconds
         record = {
             "recipe": self.recipe.name,
             **facts,
             "gave_up": self.gave_up,
             "device": self.devices[0].split(":")[0],
+            "seconds": round(self.clock.elapsed(), 2),
+            "stage_seconds": {stage: round(seconds, 3) for stage, seconds in stages.items()},
+            "settings": self.recipe.settings(),
+            "versions": self.versions,
         }
-        record |= {"seconds": round(self.clock.elapsed(), 2), "stage_seconds": stages}
-        record |= {"settings": self.recipe.settings(), "versions": self.versions}
         write_json(self.folder / "run.json", record)
         return record
 
 
 @contextmanager
 def start_run(recipe: KernelRecipe, started: float | None, *libraries: str) -> Iterator[Run]:
-    """Claim the output folder, and set an earlier run's files aside. run.json lists the libraries' versions."""
-    clock, folder = Clock(recipe.run.budget_seconds, started), Path(recipe.run.output).expanduser()
+    """Claim the output folder. run.json lists the versions of the `libraries`."""
+    folder = Path(recipe.run.output).expanduser()
     with claimed(folder):
-        set_aside(folder, [*OUTPUT_FILES, *["model"] * getattr(recipe.run, "save", False)])
-        yield Run(recipe, clock, folder, *libraries)
+        yield Run(recipe, Clock(recipe.run.budget_seconds, started), folder, *libraries)
+
+
+def command_line(script: str) -> dict[str, Any]:
+    """The settings that it gives. A pasted cell has none, as its arguments are the notebook's."""
+    if not script or Path(script).resolve() != Path(sys.argv[0]).resolve():
+        return {}
+    parser = argparse.ArgumentParser(description="Train the models and write submission.csv.")
+    parser.add_argument("--input", metavar="DIR", help="default: search Kaggle's mounts")
+    parser.add_argument("--output", metavar="DIR", help="default: here")
+    parser.add_argument("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[])
+    given = vars(parser.parse_args())
+    changes = parse_assignments(given.pop("set"))
+    return changes | {key: value for key, value in given.items() if value}
 
 
 def run_script(
@@ -77,32 +93,14 @@ def run_script(
     started: float | None = None,
     script: str = "",
 ) -> dict[str, Any]:
-    """Call `run` on the recipe, as `settings` and then the command line change it. Returns run.json."""
-    parser = argparse.ArgumentParser(description="Train the models and write submission.csv.")
-    parser.add_argument(
-        "--input", metavar="DIR", help="the competition's files (default: search Kaggle's mounts)"
-    )
-    parser.add_argument("--output", metavar="DIR", help="where to write (default: here)")
-    parser.add_argument(
-        "--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="change settings"
-    )
-    is_program = (
-        script and Path(script).resolve() == Path(sys.argv[0]).resolve()
-    )  # a cell has the notebook's argv
-    given = vars(parser.parse_args(sys.argv[1:] if is_program else []))
-    if is_program:
-        gc.freeze()  # or Python would spend half a second on torch's objects, in collecting garbage and as it leaves
-    gc.set_threshold(700)  # as usual again, now that the imports are done
+    """Call `run` on the recipe, as `settings` and then the command line change it."""
     with exit_on_failure():
-        changes = parse_assignments(given.pop("set")) | {
-            key: value for key, value in given.items() if value
-        }
+        changes = command_line(script)
         try:
             recipe = recipe.changed(settings, changes)
         except KernelError:  # the last run's submission must not pass for this one's
-            with claimed(
-                folder := Path(str({"output": ".", **settings, **changes}["output"])).expanduser()
-            ):
+            folder = Path(str({"output": ".", **settings, **changes}["output"])).expanduser()
+            with claimed(folder):
                 set_aside(folder, OUTPUT_FILES)
             raise
         return run(recipe, started)

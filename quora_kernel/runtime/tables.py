@@ -120,51 +120,55 @@ def read_rows(
     optional: Sequence[str] = (),
     empty: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line and its cells, for `columns` and then `optional` ones. `empty` keeps rows of empty cells."""
+    """Each row's line, and its cells for `columns` and then the `optional` ones.
+
+    `empty` keeps a row of empty cells, which in a table of one column is a blank line.
+    """
     with open_table(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
         columns = [plain_name(column) for column in columns]
         index, delimiter, names = find_header(path, top, columns)
-        places = [names.index(column) for column in columns]
-        places += [names.index(name) if name in names else -1 for name in map(plain_name, optional)]
+        wanted = [*columns, *map(plain_name, optional)]
+        places = [names.index(name) if name in names else -1 for name in wanted]
         width = max(place for place, name in enumerate(names) if name) + 1
-        spaced = (
-            top[index].count(f"{delimiter} ") >= width - 1
-        )  # then those spaces are not the cells' own
-        aligned = top[index].count(f" {delimiter}") >= width - 1  # nor are these
-        quote = '"' if quoted_tabs or delimiter != "\t" else None
-        rest = chain(top[index + 1 :], lines)
+        # Spaces that stand beside every delimiter of the header are not the cells' own.
+        spaces_after = top[index].count(f"{delimiter} ") >= width - 1
+        spaces_before = top[index].count(f" {delimiter}") >= width - 1
         reader = csv.reader(
-            rest, delimiter=delimiter, quotechar=quote, skipinitialspace=spaced, strict=True
+            chain(top[index + 1 :], lines),
+            delimiter=delimiter,
+            quotechar='"' if quoted_tabs or delimiter != "\t" else None,
+            skipinitialspace=spaces_after,
+            strict=True,
         )
         line = index + 2
+        blank_lines: list[int] = []  # they are rows only if another row follows
         try:
             for row in reader:
                 joined = "".join(row)
                 if joined.strip() or (empty and len(row) >= width):
-                    if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
+                    if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                         raise csv.Error(f"{len(row)} fields, where the header has {width}")
                     if len(joined) > LONGEST_FIELD and max(map(len, row)) > LONGEST_FIELD:
-                        raise csv.Error(
-                            f"a field is longer than the limit of {LONGEST_FIELD:,} characters"
-                        )
+                        raise csv.Error(f"a field is longer than the limit of {LONGEST_FIELD:,}")
                     if "\r" in joined:
                         row = [LINE_END.sub("\n", cell) for cell in row]
-                    row.append("")
-                    yield (
-                        line,
-                        [row[place].strip(" ") if aligned else row[place] for place in places],
-                    )
+                    if spaces_before:
+                        row = [cell.strip(" ") for cell in row]
+                    row.append("")  # for an optional column that is absent
+                    while blank_lines:
+                        yield blank_lines.pop(0), [""] * len(places)
+                    yield line, [row[place] for place in places]
+                elif empty and width == 1:
+                    blank_lines.append(line)
                 line = index + 2 + reader.line_num
         except csv.Error as error:
             with open_table(path) as again:
-                found = next(islice(checked_lines(path, again), line - 1, None), "").rstrip()[:120]
-            expected = (
-                'a field with a quote or a delimiter must be in quotes, with "" for each of its own'
-            )
+                found = next(islice(checked_lines(path, again), line - 1, None), "")
             raise KernelError(
-                f"{path}, line {line}: {error}; {expected}, and the line is: {found}"
+                f"{path}, line {line}: {error}; a field with a quote or a delimiter must be in "
+                f'quotes, with "" for each of its own, and the line is: {found.rstrip()[:120]}'
             ) from None
 
 

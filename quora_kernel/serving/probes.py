@@ -1,6 +1,6 @@
 """Tells whether code is the code that trained, by what it makes of some made-up texts.
 
-A digest of the source could not: a kernel renames things, and an edit to a comment is no other model.
+A digest of the source could not: a kernel renames things, and a new comment is no new model.
 """
 
 from collections import Counter
@@ -9,66 +9,65 @@ from itertools import chain, cycle
 
 import numpy as np
 
-from quora_kernel.data.hooks import clean_some, count_features, measure_some
+from quora_kernel.data.packing import unpacked
+from quora_kernel.data.texts import map_here
 from quora_kernel.serving.model import SavedModel
-from quora_kernel.serving.words import hashes_of
-from quora_kernel.settings import Member, Method
+from quora_kernel.serving.new_words import hashes_of
+from quora_kernel.settings import Method
 
-SAMPLED_TEXTS, PROBED_PIECES, PROBES, NETWORK_PROBES = 50_000, 10_000, 500, 8
+SAMPLED_TEXTS = 50_000
+PROBED_PIECES = 10_000
+PROBES = 500
+NETWORK_PROBES = 8
+TOLERANCES = {"clean": (0, 0), "features": (1e-6, 1e-9), "network": (2e-3, 2e-3)}
+
+
+def commonest(pieces: Iterable[str], count: int) -> list[str]:
+    return [piece[:100] for piece, _ in Counter(pieces).most_common(count)]
 
 
 def make_probes(texts: Sequence[str]) -> list[str]:
-    """The commonest pieces between spaces and every character, shuffled. So no text of the input is kept.
+    """The commonest pieces between spaces and every character, shuffled, so no text is kept.
 
     They have many lengths, and start and end as texts commonly do.
     """
-    split = [one for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] if (one := text.split())]
+    split = [text.split() for text in texts[:: len(texts) // SAMPLED_TEXTS + 1] if text.strip()]
+    firsts = commonest((pieces[0] for pieces in split), 50)
+    lasts = commonest((pieces[-1] for pieces in split), 50)
+    pieces = list(chain.from_iterable(split))
+    middles = commonest(pieces, PROBED_PIECES) + sorted(set("".join(pieces)))
     rng = np.random.default_rng(0)
-
-    def commonest(pieces: Iterable[str], count: int) -> list[str]:
-        return [piece[:100] for piece, _ in Counter(pieces).most_common(count)]
-
-    firsts, lasts = (commonest((one[end] for one in split), 50) for end in (0, -1))
-    middles = commonest(chain.from_iterable(split), PROBED_PIECES)
-    shuffled = rng.permutation(
-        np.array(middles + sorted({*"".join(chain.from_iterable(split))}), object)
-    )
+    shuffled = rng.permutation(np.array(middles, object))
     parts = np.split(shuffled, np.sort(rng.integers(len(shuffled), size=PROBES - 1)))
-    return [
-        " ".join([first, *part, last])
-        for first, part, last in zip(cycle(firsts), parts, cycle(lasts[::-1]))
-    ]
+    framed = zip(cycle(firsts), parts, cycle(lasts[::-1]))
+    return [" ".join([first, *part, last]) for first, part, last in framed]
 
 
 def hooks_of(method: Method) -> list[str]:
     return [hook for hook in ("clean", "features") if getattr(method, hook)]
 
 
-def responses(model: SavedModel, member: Member, probes: list[str]) -> dict[str, np.ndarray]:
-    """Of each piece of the member's code."""
-    method, found = member.method, {}
-    if method.clean:
-        found["clean"] = hashes_of(clean_some(method.clean, probes))
-    if method.features:
-        found["features"] = measure_some(
-            method.features, count_features(method.features, probes[0]), probes
-        )
-    return found | {
-        "network": model.logits(probes[:NETWORK_PROBES], [member], exact=True)[member].clip(-30, 30)
-    }
+def responses(model: SavedModel) -> dict[str, dict[str, np.ndarray]]:
+    """For each method, those of its `clean`, its `features` and its first network."""
+    probes = unpacked(model.stored.arrays["probes"], "\n")
+    firsts = {member.method.name: member for member in reversed(model.models)}.values()
+    found = {}
+    for member, logits in model.logits(probes[:NETWORK_PROBES], firsts, exact=True).items():
+        method, own = member.method, {}
+        if method.clean:
+            own["clean"] = hashes_of(map_here("clean", method.clean, probes))
+        if method.features:
+            own["features"] = np.array(map_here("features", method.features, probes))
+        found[method.name] = own | {"network": logits.clip(-30, 30).numpy()}
+    return found
 
 
-def first_members(model: SavedModel) -> list[Member]:
-    return list({member.method.name: member for member in reversed(model.models)}.values())
-
-
-def differing_code(model: SavedModel, member: Member) -> str:
-    """The first of "clean", "features" and "network" that has changed, or ""."""
-    saved = model.folder["responses", member.method.name]
-    for name, now in responses(
-        model, member, model.folder["probes",].tobytes().decode().split("\n")
-    ).items():
-        tolerance = {"clean": (0, 0), "features": (1e-6, 1e-9), "network": (2e-3, 2e-3)}[name]
-        if now.shape != saved[name].shape or not np.allclose(now, saved[name], *tolerance):
-            return name
+def differing_code(model: SavedModel) -> str:
+    """Names a piece of code that is not as it was, if there is one."""
+    for method, found in responses(model).items():
+        saved = model.stored.group(f"responses {method}")
+        for part, now in found.items():
+            then = saved[part]
+            if now.shape != then.shape or not np.allclose(now, then, *TOLERANCES[part]):
+                return f"the {part} of {method}"
     return ""

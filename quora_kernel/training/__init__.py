@@ -1,1 +1,1 @@
-"""From prepared arrays to an ensemble's decisions."""
+"""How does a model learn? The loop, prediction, the workers' turns and blending."""

@@ -19,10 +19,8 @@ def assign_folds(
     """
     if not (folds or holdout):
         return np.zeros(len(labels), np.int16)
-    plain = pc.utf8_lower(
-        pc.utf8_trim_whitespace(pa.array(texts[: len(labels)], pa.large_string()))
-    )
-    group = plain.dictionary_encode().indices.to_numpy()
+    plain = pc.utf8_normalize(pa.array(texts[: len(labels)], pa.large_string()), "NFD")
+    group = pc.utf8_lower(pc.utf8_trim_whitespace(plain)).dictionary_encode().indices.to_numpy()
     sizes, place = np.bincount(group), np.empty(group.max() + 1)
     for label in (0, 1):
         own = np.random.default_rng(0).permutation(

@@ -1,119 +1,125 @@
-"""From a recipe to fits on workers: who trains where, the check before it, and what to do if a device fails."""
+"""From a recipe's members to fits on workers: their arrays, their rows, and who trains where."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
-from quora_kernel.data.embedding import embedding_width
-from quora_kernel.data.preparation import Preparation
+from quora_kernel.data.features import Features, features_for
+from quora_kernel.data.inputs import Fitting
+from quora_kernel.data.texts import map_on_workers
+from quora_kernel.data.vector_files import read_width
 from quora_kernel.runtime.clock import Clock
+from quora_kernel.runtime.devices import torch_threads
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.output import replacing
 from quora_kernel.runtime.run import Run
-from quora_kernel.runtime.workers import Worker, pickle_job, result_of
-from quora_kernel.settings import Recipe, RunSettings
-from quora_kernel.training.check import check_method
+from quora_kernel.runtime.workers import Worker
+from quora_kernel.settings import Member, Recipe, RunSettings
+from quora_kernel.tasks.questions import Questions
+from quora_kernel.training.dataset import with_length_for
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.ensemble import counted
-from quora_kernel.training.fit import Fit, engine_for
-from quora_kernel.training.pilot import add_pilots
-from quora_kernel.training.stacking import MOST_STACKED, probe_stacking
+from quora_kernel.training.fit import Fit
+from quora_kernel.training.kit import Kit
+from quora_kernel.training.trainer import network_epochs
 
-SEEN_ROWS = (
-    10_000  # training rows that are predicted too, to see whether the threshold suits the models
-)
-REHEARSAL_ROWS = 32_768  # to predict
+SEEN_ROWS = 10_000  # training rows that are predicted too, to try the threshold on
 
 
 def places_for(
-    workers: Sequence[Worker], devices: Sequence[str], run: RunSettings, fits: int
+    workers: Sequence[Worker], devices: Sequence[str], run: RunSettings, members: Sequence[Member]
 ) -> dict[Worker, str]:
-    """A worker for each core or each GPU, but no more than there are fits."""
-    if run.engine == "ragged" and devices[0] != "cpu":
-        raise KernelError(
-            'the ragged engine runs only on the CPU; set device to "cpu", or engine to "auto"'
-        )
-    places = ["cpu"] * len(workers) if devices[0] == "cpu" else devices[: run.gpus or None]
-    return dict(zip(workers[:fits], places, strict=False))
+    """A worker for each core, or for each GPU and one for classifiers; but none with no model."""
+    if devices[0] == "cpu":
+        return dict.fromkeys(workers[: len(members)], "cpu")
+    if run.engine == "ragged":
+        raise KernelError('the ragged engine runs only on the CPU; set device to "cpu"')
+    networks = sum(not member.method.is_classifier() for member in members)
+    places = list(devices[: run.gpus or None][:networks])
+    if networks < len(members):
+        places.append("cpu")
+    return dict(zip(workers, places, strict=False))
 
 
-@contextmanager
-def checking(
-    recipe: Recipe, folder: Path, places: Mapping[Worker, str], clock: Clock
-) -> Iterator[None]:
-    """Check each method while the body runs. Every worker does, since each has to compile its loops."""
-    plain = replace(recipe.run, engine=recipe.run.engine.replace("stacked", "padded"))
-    widths = {
-        one.method.name: embedding_width(one, folder) for one in recipe.members() if not one.turn
+def fitting_for(
+    recipe: Recipe, questions: Questions, workers: list[Worker], clock: Clock
+) -> Fitting:
+    folder = Path(recipe.run.vectors or questions.folder).expanduser()
+    for file in dict.fromkeys(file for method in recipe.methods for file in method.files):
+        read_width(folder, file)  # so that a missing or unusable one shows at once
+    return Fitting(recipe.run, questions.texts, len(questions.labels), folder, workers, clock)
+
+
+def share(array: np.ndarray, fitting: Fitting) -> Path:
+    """As a file that the workers can map into memory."""
+    path = Path(mkdtemp(dir=fitting.workers[0].scratch), "array.npy")
+    with replacing(path) as draft:
+        np.save(draft, array)
+    return path
+
+
+def prepare(features: Features, kit: Kit, fitting: Fitting) -> dict[Member, dict[str, Path]]:
+    """Fit the features to the texts, and give each member the files of its arrays."""
+    clock = fitting.clock
+    mapper = partial(map_on_workers, fitting.workers, clock)
+    texts = features.rules.parse(
+        fitting.texts, features.methods, mapper, partial(clock.stage, "tokens")
+    )
+    if not len(texts.corpus.tokens):
+        raise KernelError("clean leaves nothing of any text")
+    for option in kit.options:
+        option.add_inputs(features)
+    for option in kit.options:
+        option.before_fit(features, texts, fitting)
+    features.fit(texts, fitting)
+    with clock.stage("arrays"), torch_threads(1):
+        paths = {one: share(array, fitting) for one, array in features.transform(texts).items()}
+    return {
+        member: {name: paths[one] for name, one in own.items()}
+        for member, own in features.inputs.items()
     }
-    methods, checks = [method for method in recipe.methods if method.name in widths], {}
-    for method, device in product(methods, dict.fromkeys(["cpu", *places.values()])):
-        job = pickle_job(
-            partial(check_method, method, widths[method.name], *engine_for(plain, device), device)
-        )
-        for worker in (worker for worker, place in places.items() if device in ("cpu", place)):
-            checks[method.name, device] = worker.submit(job)
-    yield
-    with clock.stage("check"):
-        for (name, device), check in checks.items():
-            try:
-                warning = result_of(check, f"{name} fails its check on {device}: ", clock.check)
-            except KernelError as error:
-                if (
-                    device == "cpu"
-                ):  # after a failure on a GPU alone, the run may still get by on the CPU
-                    raise
-                warning = str(error)
-            if warning:
-                clock.log(f"WARNING: in {name}, {warning}")
 
 
 def plan_fits(
-    recipe: Recipe, preparation: Preparation, fold_of: np.ndarray, workers: int
+    recipe: Recipe, questions: Questions, fold_of: np.ndarray, kit: Kit, fitting: Fitting
 ) -> list[Fit]:
-    """Each fit is to predict the test rows, and then some rows that were trained on."""
-    labels, run, members = preparation.questions.labels, recipe.run, recipe.members()
-    seen = np.random.default_rng(0).permutation(np.flatnonzero((fold_of == 0) | bool(run.folds)))[
-        :SEEN_ROWS
-    ]
-    wanted = np.concatenate([np.arange(len(labels), len(preparation.questions.texts)), seen])
-    if run.rehearse:  # enough to load every worker, and to time every method
-        count = max(workers, len(recipe.methods))
-        if run.engine == "stacked":
-            count = MOST_STACKED * workers * len(recipe.methods)
-        members, wanted = recipe.changed({"epochs": 1}).members()[:count], wanted[:REHEARSAL_ROWS]
-    prepared = zip(members, preparation.prepare(members), strict=True)
-    fits = [Fit(member, run, files, labels, fold_of, wanted) for member, files in prepared]
-    if any(member.method.easy_below for member in members):
-        add_pilots(fits, preparation.workers[:workers], preparation.clock)
-    return fits
+    """Each is to predict the test rows and, with none held out, some rows that it trained on."""
+    run, labels = recipe.run, questions.labels
+    wanted = np.arange(len(labels), len(questions.texts))
+    if not fold_of.any() or run.averaging == "rank":  # ranks need company, however small the test
+        seen = np.random.default_rng(0).permutation(len(labels))[:SEEN_ROWS]
+        wanted = np.concatenate([wanted, seen])
+    fits = []
+    for features in features_for(recipe.members()):
+        for member, files in prepare(features, kit, fitting).items():
+            lengths = np.diff(np.load(files["offsets"])[: len(labels) + 1])
+            member = replace(member, method=with_length_for(member.method, lengths))
+            how = kit.task, kit.cpu_engine, network_epochs
+            fits.append(Fit(member, run, *how, files, labels, fold_of, wanted))
+    return sorted(fits, key=lambda fit: fit.member.number)
 
 
-def train_ensemble(
-    dispatcher: Dispatcher, workers: Sequence[Worker], run: Run
-) -> Iterator[list[Fit]]:
-    """Yields the fits that count, whenever they change. If none does, it tries a plainer engine, and then the CPU."""
-    fits, before = dispatcher.fits, list[tuple[Fit, float]]()
+def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) -> Iterator[None]:
+    """Yields whenever the fits that count change. If the GPUs train no network, the CPU tries."""
+    fits = dispatcher.fits
     for worker in set(workers) - set(dispatcher.places):
         worker.close()
-    if fits[0].run.engine == "stacked":
-        probe_stacking(fits, dispatcher.places, dispatcher.cores, run.clock)
+    before = None
     for _ in dispatcher.train():
-        if (now := [(fit, fit.epochs_done) for fit in counted(fits)]) != before:
+        now = [(fit, fit.epochs_done) for fit in counted(fits)]
+        if now != before:
             before = now
-            yield counted(fits)
-    stacked = fits[0].run.engine == "stacked"
-    if not before and run.clock.left() > 0 and (stacked or run.devices != ["cpu"]):
-        run.give_up(
-            f"WARNING: no model could be trained; trying the {'padded engine' if stacked else 'CPU'}"
-        )
-        for fit in fits:
-            fit.run, fit.state = replace(fit.run, engine="padded" if stacked else "auto"), "waiting"
-            fit.epochs, fit.epochs_done, fit.checkpoint = [], 0, b""
-        run.devices = run.devices if stacked else ["cpu"]
-        dispatcher.places = places_for(workers, run.devices, fits[0].run, len(fits))
+            yield
+    networks = [fit for fit in fits if fit.is_network()]
+    if networks and not counted(networks) and run.devices != ["cpu"] and run.clock.left() > 0:
+        run.give_up("WARNING: no model could be trained; trying the CPU")
+        for fit in networks:
+            fit.restart()
+        run.devices = ["cpu"]
+        dispatcher.places = dict.fromkeys(workers[: min(dispatcher.cores, len(networks))], "cpu")
+        dispatcher.held.clear()
         yield from train_ensemble(dispatcher, workers, run)

@@ -1,59 +1,50 @@
-"""A network's probabilities. Rows are batched by length, which no prediction depends on."""
+"""Networks' logits. Rows are batched by length, which no prediction depends on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quora_kernel.engine.layouts import RaggedBatch
-from quora_kernel.models.recurrent import Batch, Recurrent
-from quora_kernel.training.batches import Dataset
+from quora_kernel.settings import LONGEST_TEXT
+from quora_kernel.training.dataset import Dataset
 
-PREDICT_TOKENS = {
-    "cpu": 8192,
-    "cuda": 65_536,
-}  # in a batch; on the CPU its states then stay in the cache
-PROJECTED_ROWS = 65_536  # questions whose words are projected together; more would cost memory
+BATCH_TOKENS = {"cpu": 8192, "cuda": 65_536}  # on the CPU, a batch's states stay in the cache
+SHARED_BATCHES = 128  # whose words are projected together; more would cost memory
 
 
-def prediction_batches(dataset: Dataset, rows: np.ndarray) -> Iterator[Batch]:
-    """Of rows that come longest first. Ragged ones share one projection of their words."""
-    on_device, parts, start = torch.from_numpy(rows).to(dataset.device), [], 0
-    while start < len(rows):
-        cap = min(int(dataset.lengths[rows[start]]), dataset.method.predict_length)
-        parts.append(
-            (
-                on_device[
-                    start : start + max(PREDICT_TOKENS[dataset.device.type] // cap // 64, 1) * 64
-                ],
-                cap,
-            )
-        )
-        start += len(parts[-1][0])
-    if dataset.engine != "ragged":
-        yield from (dataset.batch(*part) for part in parts)
-        return
-    unpadded = [dataset.unpadded_ids(*part, training=False) for part in parts]
-    used = np.bincount(np.concatenate([ids for ids, _ in unpadded])) > 0
-    vocabulary, place = np.flatnonzero(used), used.cumsum() - 1
-    vectors = torch.cat([dataset.vectors(ids) for ids in torch.from_numpy(vocabulary).split(2048)])
-    projections: dict[Recurrent, Tensor] = {}
-    for (own, _), (ids, lengths) in zip(parts, unpadded, strict=True):
-        yield RaggedBatch(
-            vectors, vocabulary, place[ids], lengths, dataset.statistics(own), projections
-        )
+def cut_into_batches(dataset: Dataset, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """The places in `lengths` of each batch's rows."""
+    order = np.argsort(-lengths, kind="stable")
+    steps = dataset.steps_for(lengths[order])
+    start = 0
+    while start < len(order):
+        size = max(BATCH_TOKENS[dataset.device.type] // steps[start] // 64, 1) * 64
+        if dataset.method.fixed_padding:
+            size = np.count_nonzero(steps[start : start + size] == steps[start])
+        batch = order[start : start + size]
+        yield batch if len(batch) > 1 else batch.repeat(2)  # `squeeze` would drop a lone row's axis
+        start += size
 
 
 @torch.no_grad()
-def predict(network: nn.Module, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    order, probabilities = (
-        np.argsort(-dataset.lengths[rows], kind="stable"),
-        np.empty(len(rows), np.float32),
-    )
-    for some in (
-        order[start : start + PROJECTED_ROWS] for start in range(0, len(rows), PROJECTED_ROWS)
-    ):
-        logits = torch.cat([network(batch) for batch in prediction_batches(dataset, rows[some])])
-        probabilities[some] = logits.float().sigmoid().cpu().numpy()
-    return probabilities
+def predict(networks: Sequence[nn.Module], dataset: Dataset, rows: np.ndarray) -> list[Tensor]:
+    """Each network's logits for the rows, in fp32 on the CPU."""
+    cap, keep = dataset.method.predict_length, dataset.method.keep
+    if cap == "auto":
+        cap, keep = LONGEST_TEXT, "both"
+    lengths = dataset.lengths[rows].clip(max=cap)
+    parts = list(cut_into_batches(dataset, lengths))
+    logits: list[list[Tensor]] = [[] for _ in networks]
+    for start in range(0, len(parts), SHARED_BATCHES):
+        windows = [
+            dataset.window(torch.from_numpy(rows[part]).to(dataset.device), lengths[part[0]], keep)
+            for part in parts[start : start + SHARED_BATCHES]
+        ]
+        batches = dataset.engine(windows, dataset.embedding)
+        for network, own in zip(networks, logits, strict=True):
+            own += map(network, batches)
+    if not parts:
+        return [torch.zeros(0) for _ in networks]
+    _, places = np.unique(np.concatenate(parts), return_index=True)
+    return [torch.cat(own).float().cpu()[places] for own in logits]

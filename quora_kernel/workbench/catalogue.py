@@ -12,9 +12,10 @@ from typing import Any
 
 from quora_kernel import recipes
 from quora_kernel.runtime.errors import KernelError, nearest
-from quora_kernel.runtime.options import KernelRecipe, flatten_keys
+from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.settings import Recipe
 from quora_kernel.workbench.competition import Competition
+from quora_kernel.workbench.old_settings import current_parts, current_settings
 from quora_kernel.workbench.user_files import code_of, file_of, load_file, modules_with_source
 
 DEFAULT_RECIPE = "stats-gru"
@@ -148,7 +149,7 @@ def name_and_settings(
     saved = settings.pop("recipe", None)
 
     def in_full(name: object, folder: Path) -> str:
-        return "+".join(map(str, migrated(blend_parts(str(name), folder), settings)))
+        return "+".join(map(str, current_parts(blend_parts(str(name), folder), settings)))
 
     if saved == "" and not name:
         raise KernelError(
@@ -164,19 +165,6 @@ def name_and_settings(
     return chosen, settings
 
 
-def migrated(parts: list[str | Path], settings: Mapping[str, Any]) -> list[str | Path]:
-    """In release 0.1.0, `trio` was called `best`. Its settings files show that by the parts that they name."""
-    named = {key.partition(".")[0] for key in flatten_keys(settings)}
-    if (
-        "best" not in parts
-        or "trio" in parts
-        or not named & ({"pme-ema", "lstm-conv", "stats-gru"} - set(parts))
-    ):
-        return parts
-    is_current = any(method.name in named for method in shipped_recipe("best")[1].methods)
-    return ["trio" if part == "best" and not is_current else part for part in parts]
-
-
 def load_recipe(
     name: str | Path | None = None,
     config: str | Path | None = None,
@@ -190,12 +178,13 @@ def load_recipe(
         if name in EXTRA_RECIPES
         else blend(blend_parts(name, Path()))
     )
-    return recipe.changed(saved, settings or {})
+    return recipe.changed(current_settings(saved), current_settings(settings or {}))
 
 
 def run_recipe(recipe: KernelRecipe, started: float | None = None) -> dict[str, Any]:
     """What the recipe's script does. Returns what run.json holds."""
-    record: dict[str, Any] = pkgutil.resolve_name(
-        competition_named(recipe.competition).entry(recipe)
-    )(recipe, started)
+    competition = competition_named(recipe.competition)
+    recipe = competition.checked(recipe)
+    entry = pkgutil.resolve_name(competition.entry(recipe))
+    record: dict[str, Any] = entry(recipe, started, **competition.handed(recipe))
     return record

@@ -17,12 +17,14 @@ from quora_kernel.workbench.catalogue import (
     recipe_names,
 )
 lazy from quora_kernel.runtime.workers import scratch_folder
+lazy from quora_kernel.training.results import describe_scores
 lazy from quora_kernel.workbench.demo_data import NOTICE, write_demo_data
 lazy from quora_kernel.workbench.dry_run import dry_run
+lazy from quora_kernel.workbench.estimator import load_model
 lazy from quora_kernel.workbench.extras.conversion import convert_notebooks
 lazy from quora_kernel.workbench.kernel_files import build, bundle
-lazy from quora_kernel.workbench.predicting import check_files, load_model, predict
-lazy from quora_kernel.workbench.scoring import describe_scores, score
+lazy from quora_kernel.workbench.predicting import check_files, predict
+lazy from quora_kernel.workbench.scoring import score
 lazy from quora_kernel.workbench.validation.ablation import ablate
 lazy from quora_kernel.workbench.validation.running import cross_validate
 

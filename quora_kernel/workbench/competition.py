@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.runtime.tables import parse_number, read_by_key
-from quora_kernel.training.projection import Projection
 
 SCORED_SHARE = 0.2  # of a dry run's rows
 # Takes a class or a function into the kernel, and gives its name there.
@@ -51,10 +51,13 @@ class Competition:
     setting_lines: Callable[[Any, SettingLines], str] = lambda recipe, lines: lines(
         [recipe], {"": list(recipe.settings())}, " " * 4
     )
-    # An expression for the recipe, which SETTINGS completes.
-    spell: Callable[[Any, Spell], str] = lambda recipe, spell: f"{spell(type(recipe))}()"
-    # The optional parts that it lacks, with their modules.
-    left_out: Callable[[Any], dict[str, list[str]]] = lambda recipe: {}
+    checked: Callable[[Any], Any] = lambda recipe: recipe  # as it is to be built or run
+    handed: Callable[[Any], dict[str, Any]] = lambda recipe: {}  # to the entry, by name
+    # Expressions for the entry, and for the recipe, which SETTINGS completes.
+    call_arguments: Callable[[Any, str, Spell], list[str]] = lambda recipe, entry, spell: [
+        entry,
+        f"{spell(type(recipe))}()",
+    ]
     notebook_plots: Callable[[Any], str] = lambda recipe: ""  # a module that defines `plot_run`
 
 

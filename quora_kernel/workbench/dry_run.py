@@ -14,12 +14,13 @@ from typing import Any
 
 import psutil
 
+from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import scratch_folder
-from quora_kernel.training.projection import Projection
+from quora_kernel.training.results import describe_scores
 from quora_kernel.workbench.catalogue import competitions
 from quora_kernel.workbench.competition import Competition
-from quora_kernel.workbench.scoring import describe_scores, score
+from quora_kernel.workbench.scoring import score
 
 NO_BUDGET = 1e9  # the sample must be timed to its end
 SAMPLE_SECONDS = 1.0  # reading a process's memory map takes its time too

@@ -97,7 +97,7 @@ def setting_lines(holders: Sequence[Any], groups: Mapping[str, Sequence[str]], i
             rule, value = options[key]
             meaning = ": ".join(filter(None, [rule.meaning, " | ".join(rule.choices)]))
             entry = f'{indent}"{key}": {literal(value)},'
-            line = f"{entry}  # {meaning}"
+            line = f"{entry}  # {meaning}" if meaning else entry
             text += f"{line}\n" if len(line) <= WIDTH else f"{prose(meaning, indent)}{entry}\n"
     return text
 
@@ -111,18 +111,19 @@ class Kernel:
         competition = competition_named(recipe.competition)
         self.title = f"{competition.title}: {recipe.name}"
         self.about = competition.about(recipe)
+        recipe = competition.checked(recipe)
         self.settings = f"SETTINGS = {{\n{competition.setting_lines(recipe, setting_lines)}}}\n"
         self.bundle = Bundle(packages)
         self.wanted: list[Symbol] = []
         # These have fields for `str.format`, which the names of `wanted` fill once they are known.
-        spelled = competition.spell(recipe, self.spell)
         entry = self.field_for_ours(competition.entry(recipe))
+        arguments = competition.call_arguments(recipe, entry, self.spell)
         runner = self.field_for_ours("quora_kernel.runtime.run.run_script")
         plots = competition.notebook_plots(recipe)
         plotting = self.field_for_ours(f"{plots}.plot_run") + "(results)" if plots else ""
         names = self.finish()
         self.runner = runner.format(*names)
-        self.arguments = [entry.format(*names), spelled.format(*names), "SETTINGS"]
+        self.arguments = [*(one.format(*names) for one in arguments), "SETTINGS"]
         self.plotting = plotting.format(*names)
 
         self.plots = [one for one in self.bundle.kept if one.file.name == plots]
@@ -196,8 +197,8 @@ class Kernel:
         self.late = f"{ON_LATE_CODE}{code}\n\n" if code else ""
 
     def call(self, *more: str) -> str:
-        arguments = "".join(f"    {argument},\n" for argument in [*self.arguments, *more])
-        return f"results = {self.runner}(\n{arguments})\n"
+        arguments = "".join(f"{argument},\n" for argument in [*self.arguments, *more])
+        return f"results = {self.runner}(\n{textwrap.indent(arguments, '    ')})\n"
 
     def map(self) -> str:
         return "\n".join(

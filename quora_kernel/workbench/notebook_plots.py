@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from quora_kernel.training.thresholds import f1_curve
+from quora_kernel.tasks.thresholds import f1_curve
 
 
 def plot_run(results: dict[str, Any]) -> None:

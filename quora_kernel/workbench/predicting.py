@@ -1,83 +1,32 @@
-"""`load_model` and `quora-kernel predict`: saved models at home."""
+"""`quora-kernel predict`: texts, a table or standard input, scored into CSV."""
 
 import csv
 import gzip
 import os
-import pkgutil
 import queue
+import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
 from tqdm import tqdm
 
-from quora_kernel.data.questions import checked_question
-from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.devices import usable_devices
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.options import KernelRecipe, check_key
 from quora_kernel.runtime.output import replacing, set_aside
 from quora_kernel.runtime.tables import checked_lines, header_names, plain_name, read_rows
-from quora_kernel.serving.loading import COLUMN_SETTINGS, MACHINE_SETTINGS, load_saved
-from quora_kernel.serving.model import TEXTS_FOR_A_THREAD, SavedModel
-from quora_kernel.settings import Method, RunSettings
-from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.serving.model import MOST_FOR_A_THREAD
+from quora_kernel.settings import RunSettings
+from quora_kernel.tasks.questions import checked_question
+from quora_kernel.workbench.estimator import Estimator
 
-# Saved models call for these by name, so an entry stays for good.
-SHIPPED_NETWORKS = {
-    "StatsGru": "stats_gru",
-    "PmeGru": "pme_gru",
-    "LstmConv": "lstm_conv",
-    "LstmGru": "lstm_gru",
-    "MaxGru": "max_gru",
-    "AttentiveLstm": "attentive_lstm",
-    "TfidfRegression": "tfidf",
-}
 CHARACTERS_A_ROW = 200  # a longer text counts as several rows, which bounds a batch's memory
-PAUSE, WORDS_SHOWN = 0.05, 5
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+PAUSE = 0.05
+WORDS_SHOWN = 5
+FORMULA = re.compile(r"(?![-+]\d[\d.,]*(e[-+]?\d+)?$)[-+=@\t\r]", re.IGNORECASE)  # but no number
 Row = tuple[str, str]  # an id and a text
-
-
-def load_model(
-    folder: str | Path,
-    recipe: str | Path | KernelRecipe | None = None,
-    settings: Mapping[str, Any] | None = None,
-) -> SavedModel:
-    """What a run with `save` wrote. `recipe` is needed if it had a network, `clean` or `features` of your own."""
-    given = load_recipe(recipe) if isinstance(recipe, str | Path) else recipe
-    own, changes = (
-        {method.name: method for method in getattr(given, "methods", ())},
-        dict(settings or {}),
-    )
-
-    def code_for(name: str, network: str) -> Method | None:
-        if name in own or network not in SHIPPED_NETWORKS:
-            return own.get(name)
-        return Method(
-            name, pkgutil.resolve_name(f"quora_kernel.models.{SHIPPED_NETWORKS[network]}:{network}")
-        )
-
-    known = [*MACHINE_SETTINGS, *COLUMN_SETTINGS, "threshold"]
-    for key in changes:
-        if key in vars(RunSettings()) and key not in known:
-            raise KernelError(f"{key} can't change in a saved model; only {', '.join(known)} can")
-        check_key(key, known)
-    threshold = changes.pop("threshold", None)
-    if threshold is not None and not (
-        isinstance(threshold, float | np.floating) and 0 < threshold < 1
-    ):
-        raise KernelError(
-            f"a saved model's threshold is a probability between 0 and 1, not {threshold!r:.40}"
-        )
-    device = usable_devices(RunSettings(device=changes.get("device", "cpu")), Clock())[0]
-    model = load_saved(Path(folder).expanduser(), code_for, changes, device)
-    model.threshold = float(threshold or model.threshold)
-    return model
 
 
 def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Iterator[Row]]:
@@ -138,40 +87,35 @@ def as_they_arrive(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
 
 def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell
+    return f"'{cell}" if FORMULA.match(cell) else cell
 
 
 def write_predictions(
-    model: SavedModel, key: str, rows: Iterable[Row], file: IO[str], explain: bool, bar: bool
+    model: Estimator, key: str, rows: Iterable[Row], file: IO[str], explain: bool, bar: bool
 ) -> None:
-    writer, most = (
-        csv.writer(file, lineterminator="\n"),
-        model.cores * TEXTS_FOR_A_THREAD[-1] // (16 if explain else 1),
-    )
-    writer.writerow(
-        [key, "probability", "prediction", *["explanation"] * explain, model.recipe.run.text_column]
-    )
+    writer = csv.writer(file, lineterminator="\n")
+    explanation = ["explanation"] if explain else []
+    writer.writerow([key, "probability", "prediction", *explanation, model.recipe.run.text_column])
+    most = model.model.cores * MOST_FOR_A_THREAD // (16 if explain else 1)
+    done = 0
     with tqdm(
-        unit=" rows", unit_scale=True, leave=False, smoothing=0, disable=None if bar else True
+        unit=" rows", unit_scale=True, leave=False, disable=None if bar else True
     ) as progress:
         for batch in as_they_arrive(rows, most):
-            ids, texts = [one for one, _ in batch], [text for _, text in batch]
-            probabilities = model.predict_proba(texts)[:, 1]
+            texts = [text for _, text in batch]
+            probabilities = model.model.probabilities(texts, done)
             columns = [
-                ids,
+                [as_text(name) for name, _ in batch],
                 [f"{one:.6f}" for one in probabilities],
-                (1 * (probabilities > model.threshold)).tolist(),
+                (probabilities > model.threshold).astype(int).tolist(),
             ]
             if explain:
-                shown = (pairs[:WORDS_SHOWN] for pairs in model.explanations(texts))
-                columns.append(
-                    [
-                        "; ".join(f"{word} {change:+.3f}" for word, change in pairs)
-                        for pairs in shown
-                    ]
-                )
+                shown = [pairs[:WORDS_SHOWN] for pairs in model.explanations(texts)]
+                listed = [[f"{word} {change:+.3f}" for word, change in pairs] for pairs in shown]
+                columns.append(["; ".join(one) for one in listed])
             writer.writerows(zip(*columns, map(as_text, texts), strict=True))
             file.flush()
+            done += len(batch)
             progress.update(len(batch))
 
 
@@ -200,7 +144,7 @@ def check_files(texts: Sequence[str], table: str | None, output: str | None) -> 
 
 
 def predict(
-    model: SavedModel,
+    model: Estimator,
     texts: Sequence[str],
     table: str | None,
     output: str | None,

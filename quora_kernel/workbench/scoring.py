@@ -28,8 +28,3 @@ def score(
     if probabilities:
         scores |= score_probabilities(Path(probabilities).expanduser(), solution)
     return scores
-
-
-def describe_scores(scores: dict[str, float]) -> str:
-    text = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
-    return text.replace("f1", "F1").replace("kendall", "Kendall")

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from quora_kernel.data.fasttext import subwords_of, train_fasttext
+from quora_kernel.data.narrowing import narrowed, principal_axes
+from quora_kernel.data.synonyms import nearest_words
 from sklearn.decomposition import PCA
 
 from quora_kernel.data.embedding import (
@@ -14,14 +17,11 @@ from quora_kernel.data.embedding import (
     file_block,
     flag_block,
 )
-from quora_kernel.data.fasttext import subwords_of, train_fasttext
 from quora_kernel.data.look_up import look_up, one_edit_away, wanted_keys
-from quora_kernel.data.narrowing import narrowed, principal_axes
-from quora_kernel.data.questions import read_questions
-from quora_kernel.data.synonyms import nearest_words
 from quora_kernel.data.tokens import tokenize
 from quora_kernel.data.vector_files import Vectors
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.tasks.other_data import read_questions
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.data.test_vector_files import put
 

@@ -3,10 +3,10 @@ import zipfile
 
 import pytest
 
-from quora_kernel.data.questions import find_questions, read_labelled, read_questions
 from quora_kernel.data.vector_files import read_vectors
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.tables import LONGEST_FIELD
+from quora_kernel.tasks.questions import find_questions, read_labelled, read_questions
 
 TEXTS = ['Is "a, b; c" fine?', "two\nlines", "NA", "", "caf\xe9 \U0001f600 \u4e2d\u6587", "null"]
 LABELS = [0, 1, 0, 1, 0, 0]

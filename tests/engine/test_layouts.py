@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
 from quora_kernel.engine.layouts import PaddedBatch, RaggedBatch
 from quora_kernel.engine.scan import rational_tanh
 from quora_kernel.engine.simd import LANES, compiled, loop
 from quora_kernel.engine.stacked import StackedBatch, StaticShape
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
 from quora_kernel.models.gru import GRU_CELL
 from quora_kernel.models.lstm import LSTM_CELL
 from quora_kernel.models.recurrent import Recurrent

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from quora_kernel.engine.stacked import quantile_batches, stacked_steps
 from torch import nn
 
-from quora_kernel.engine.stacked import quantile_batches, stacked_steps
 from quora_kernel.training import stacking
 from quora_kernel.training.fit import load_models, separate_steps
 from quora_kernel.workbench.catalogue import load_recipe

@@ -6,14 +6,14 @@ from functools import lru_cache, partial
 import numpy as np
 import pytest
 import torch
-
 from quora_kernel.data.preparation import Preparation
-from quora_kernel.data.questions import read_questions
+
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import is_library
 from quora_kernel.runtime.store import Store, fingerprint
 from quora_kernel.runtime.workers import Worker
+from quora_kernel.tasks.other_data import read_questions
 from quora_kernel.training.fit import train_epoch
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import ROOT, SMALL

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from quora_kernel.data.questions import read_test
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import RunSettings
+from quora_kernel.tasks.questions import read_test
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main

@@ -9,13 +9,13 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from quora_kernel.data.embedding import Lexicon, blocks_of, file_block, flag_block
-from quora_kernel.data.questions import read_questions
 from quora_kernel.data.tokens import tokenize
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.serving import words
 from quora_kernel.serving.folder import facts_checksum, file_checksum
 from quora_kernel.settings import Method, Recipe
+from quora_kernel.tasks.other_data import read_questions
 from quora_kernel.workbench.api import build, load_model, load_recipe
 from quora_kernel.workbench.catalogue import recipe_names
 from quora_kernel.workbench.predicting import SHIPPED_NETWORKS

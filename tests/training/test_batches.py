@@ -3,9 +3,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-
 from quora_kernel.engine.stacked import quantile_batches
 from quora_kernel.training.batches import Dataset, batch_cap, draw_batches
+
 from quora_kernel.workbench.catalogue import load_recipe
 
 LENGTHS = st.lists(st.integers(1, 90), min_size=2, max_size=70).map(np.array)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.tasks.thresholds import best_cut, cut_for, ranks
 from quora_kernel.training.ensemble import average
-from quora_kernel.training.thresholds import best_cut, cut_for, ranks
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.scoring import score

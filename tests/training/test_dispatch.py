@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from quora_kernel.options.projection import project
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.training import dispatch
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.fit import Epoch, Fit
-from quora_kernel.training.projection import project
 from quora_kernel.workbench.catalogue import load_recipe
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from quora_kernel.training.imbalance import drawn_rows
 from sklearn.linear_model import LogisticRegression
 
 from quora_kernel.pipeline import run_recipe
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.training import pilot
 from quora_kernel.training.fit import load_models
-from quora_kernel.training.imbalance import drawn_rows
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import QUICK, probabilities_in
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from quora_kernel.training.thresholds import best_cut, choose_cut, cut_for, f1
+from quora_kernel.tasks.thresholds import best_cut, choose_cut, cut_for, f1
 from quora_kernel.workbench.api import load_recipe, run_recipe, score
 
 NONE = np.zeros(0), np.zeros(0)

@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from quora_kernel.training.step import loss_of
 from torch import nn
 
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.devices import uncompiled
 from quora_kernel.runtime.workers import result_of, start_workers
+from quora_kernel.tasks.thresholds import best_cut
 from quora_kernel.training import fit as fitting
 from quora_kernel.training.fit import load_models, train_epoch
 from quora_kernel.training.prediction import predict
-from quora_kernel.training.step import loss_of
-from quora_kernel.training.thresholds import best_cut
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import SMALL, column
 

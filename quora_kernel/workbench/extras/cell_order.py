@@ -7,10 +7,10 @@ from typing import Any
 
 from quora_kernel.extras.cell_order.notebooks import check_order, find_notebooks
 from quora_kernel.extras.cell_order.settings import CellOrder
+from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.tables import read_by_key
-from quora_kernel.training.projection import Projection
 from quora_kernel.workbench.competition import Competition, Sample, cells_for
 from quora_kernel.workbench.extras.conversion import write_notebooks
 from quora_kernel.workbench.extras.samples import draw_sample, scaled_stages

@@ -17,10 +17,10 @@ from quora_kernel.extras.pronouns.passages import (
     read_passages,
 )
 from quora_kernel.extras.pronouns.settings import Pronouns
+from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_model
 from quora_kernel.runtime.output import write_csv
-from quora_kernel.training.projection import Projection
 from quora_kernel.workbench.competition import Competition, Sample, cells_for, parse_probability
 from quora_kernel.workbench.extras.samples import draw_sample, scaled_stages
 

@@ -1,83 +1,70 @@
 """A Dask cluster's workers, in the place of local ones."""
 
-from collections.abc import Iterator, Sequence
+import math
+import pickle
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+lazy import distributed
 
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import usable_devices
 from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing
-from quora_kernel.runtime.workers import Worker, pickle_job, run_job
-from quora_kernel.training.dispatch import epoch_job
-from quora_kernel.training.fit import Epoch, Fit
+from quora_kernel.runtime.workers import Worker, attempt, pickle_job
+from quora_kernel.training.trainer import Trainer
 
 
-def copy_of(path: Path) -> Path:
-    """Where the worker that runs this keeps a prepared array."""
-    from distributed import get_worker
-
-    return Path(get_worker().local_directory, f"{digest(str(path))}.npy")
-
-
-def remote_epoch(fit: Fit, progress: tuple[float, bytes], then_predict: bool) -> list[Epoch]:
+def remote_epoch(pickled_fit: bytes, predicts: bool, progress: Any, *contents: bytes) -> Any:
     """The device is chosen here, since a cluster's machines may differ."""
-    devices = usable_devices(fit.run, Clock())
-    local = replace(fit, files={name: copy_of(path) for name, path in fit.files.items()})
-    device = devices[fit.member.number % len(devices)]
-    return epoch_job([local], [(0, *progress)], device, 1, then_predict=then_predict)
-
-
-def run_with_arrays(job: bytes, paths: Sequence[Path], *contents: bytes) -> Any:
-    for path, content in zip(paths, contents, strict=True):
-        if not copy_of(path).exists():
-            with replacing(copy_of(path)) as draft:
+    fit, copies = pickle.loads(pickled_fit), {}
+    for (name, path), content in zip(fit.files.items(), contents, strict=True):
+        copies[name] = Path(distributed.get_worker().local_directory, digest(str(path)))
+        if not copies[name].exists():
+            with replacing(copies[name]) as draft:
                 draft.write_bytes(content)
-    return run_job(job)
+    devices = usable_devices(fit.run, Clock())
+    device = devices[fit.member.number % len(devices)]
+    trainer = Trainer([replace(fit, files=copies)], math.inf)
+    return attempt(trainer, predicts=predicts, new_fit=(0, *progress, device, 1, None))
 
 
 class ClusterWorker(Worker):
-    def __init__(
-        self, scratch: Path, client: Any, fits: Sequence[Fit], sent: dict[Path, Any]
-    ) -> None:
-        super().__init__(scratch)
-        self.client, self.fits, self.sent = client, fits, sent
+    """It is never running, so every epoch starts from its checkpoint."""
 
-    def submit(self, job: object, **plain: Any) -> Future[Any]:
+    def __init__(self, scratch: Path, client: Any, sent: dict[Path, Any]) -> None:
+        super().__init__(scratch)
+        self.client = client
+        self.sent = sent
+
+    def submit(self, job: Any, **arguments: Any) -> Future[Any]:
         """Each array is sent once. Dask then keeps it on the workers, and a job only names it."""
-        ((place, *progress),) = plain["team"]  # validation stacks no models
-        fit = replace(self.fits[place], epochs=[], checkpoint=b"")
-        paths = list(dict.fromkeys(fit.files.values()))
-        for path in paths:
-            if path not in self.sent:
-                self.sent[path] = self.client.scatter(path.read_bytes(), broadcast=True, hash=False)
-        remote = pickle_job(partial(remote_epoch, fit, tuple(progress), plain["then_predict"]))
+        place, *progress = arguments["new_fit"][:3]
+        fit = job.fits[place]
+        for path in set(fit.files.values()) - self.sent.keys():
+            self.sent[path] = self.client.scatter(path.read_bytes(), broadcast=True, hash=False)
+        contents = map(self.sent.get, fit.files.values())
         future: Future[Any] = self.client.get_executor(pure=False).submit(
-            run_with_arrays, remote, paths, *map(self.sent.get, paths)
+            remote_epoch, pickle_job(fit), arguments["predicts"], progress, *contents
         )
         return future
 
 
 @contextmanager
-def cluster_places(
-    scheduler: str, scratch: Path, fits: Sequence[Fit]
-) -> Iterator[dict[Worker, str]]:
+def cluster_places(scheduler: str, scratch: Path) -> Iterator[dict[Worker, str]]:
+    if not find_spec("distributed"):
+        raise KernelError('--scheduler needs Dask: install this package with the extra "dask"')
     try:
-        from distributed import Client
-    except ImportError:
-        raise KernelError(
-            '--scheduler needs Dask: install this package with the extra "dask"'
-        ) from None
-    try:
-        client = Client(scheduler)
+        client = distributed.Client(scheduler)
     except ValueError as error:
         raise KernelError(f"{scheduler!r} is not a scheduler's address: {error}") from None
     with client:
         client.wait_for_workers(1)
         sent: dict[Path, Any] = {}
-        yield {ClusterWorker(scratch, client, fits, sent): "cluster" for _ in client.nthreads()}
+        yield {ClusterWorker(scratch, client, sent): "cpu" for _ in client.nthreads()}

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
-from quora_kernel.training.thresholds import f1_curve
+from quora_kernel.tasks.thresholds import f1_curve
 from quora_kernel.workbench.validation.rules import CANDIDATES, fold_losses, ranked
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate

@@ -3,16 +3,20 @@
 import html
 import io
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from quora_kernel.data.embedding import FileBlock, blocks_of
-from quora_kernel.data.preparation import Preparation, stored_corpus
-from quora_kernel.data.questions import Questions
-from quora_kernel.runtime.store import Store
-from quora_kernel.settings import Recipe
+from quora_kernel.data.embedding import FileBlock
+from quora_kernel.data.features import Features
+from quora_kernel.data.inputs import Fitting
+from quora_kernel.data.lexicon import Steps, rows_name
+from quora_kernel.data.packing import offsets_of
+from quora_kernel.data.texts import Texts
+from quora_kernel.data.tokens import Corpus
+from quora_kernel.tasks.questions import Questions
+from quora_kernel.training.kit import Option
 from quora_kernel.workbench.validation.plots import Figure, plot_changes, plot_decisions, plot_study
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
@@ -81,43 +85,32 @@ def visible(text: str) -> str:
     )
 
 
-def looked_up(recipe: Recipe, preparation: Preparation) -> list[tuple[Store, str, tuple[str, ...]]]:
-    """Each file and look-up of the recipe, with the store that has its rows."""
-    found = {
-        (member.method.clean, file, block.steps): None
-        for member in recipe.members()
-        for block in blocks_of(member)
-        if isinstance(block, FileBlock)
-        for file in block.files
-    }
-    stores = {
-        clean: preparation.store_for(clean, recipe.members())
-        for clean in {clean for clean, _, _ in found}
-    }
-    return [(stores[clean], file, steps) for clean, file, steps in found]
+class Coverage(Option):
+    """Watches the features being fitted, to say afterwards which words the vector files have."""
 
+    def __init__(self) -> None:
+        self.fitted: list[tuple[Features, Corpus]] = []
 
-def coverage(files: Sequence[tuple[Store, str, tuple[str, ...]]]) -> pd.DataFrame:
-    rows = []
-    for store, file, steps in files:
-        corpus, found = stored_corpus(store), store["rows", file, steps][1:] >= 0
-        counts = np.bincount(corpus.tokens, minlength=len(corpus.words))[1:]
-        missing = np.flatnonzero(~found)[:MISSING_SHOWN]
-        listed = ", ".join(
-            f"{visible(corpus.words[word + 1][:40])} ({counts[word]})" for word in missing
-        )
-        rows.append(
-            (
-                file,
-                ", ".join(steps),
-                f"{found.mean():.1%}",
-                f"{counts[found].sum() / counts.sum():.2%}",
-                listed,
-            )
-        )
-    return pd.DataFrame(
-        rows, columns=["file", "look-up", "of words", "of tokens", "commonest missing words"]
-    )
+    def before_fit(self, features: Features, texts: Texts, fitting: Fitting) -> None:
+        self.fitted.append((features, texts.corpus))
+
+    def look_ups(self) -> Iterator[tuple[Corpus, str, Steps, np.ndarray]]:
+        """Each file and look-up, with whether it finds each word."""
+        for features, corpus in self.fitted:
+            blocks = [one for one in features.inputs_to_fit() if isinstance(one, FileBlock)]
+            for file, steps in {(file, one.steps): 0 for one in blocks for file in one.files}:
+                yield corpus, file, steps, features.lexicon.learned[rows_name(file, steps)] >= 0
+
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for corpus, file, steps, found in self.look_ups():
+            counts = np.bincount(corpus.tokens)
+            missing = np.flatnonzero(~found)[1 : MISSING_SHOWN + 1]
+            listed = [f"{visible(corpus.words[word][:40])} ({counts[word]})" for word in missing]
+            shares = f"{found[1:].mean():.1%}", f"{counts[found].sum() / counts.sum():.2%}"
+            rows.append((file, ", ".join(steps), *shares, ", ".join(listed)))
+        columns = ["file", "look-up", "of words", "of tokens", "commonest missing words"]
+        return pd.DataFrame(rows, columns=columns)
 
 
 def by_group(
@@ -141,19 +134,13 @@ def by_group(
     return pd.DataFrame(rows, columns=[name, "rows", "insincere", "F1", "low", "high"])
 
 
-def by_kind_of_question(
-    study: Study, files: Sequence[tuple[Store, str, tuple[str, ...]]]
-) -> list[pd.DataFrame]:
+def by_kind_of_question(study: Study, coverage: Coverage) -> list[pd.DataFrame]:
     """A word is unknown if none of the files has it."""
-    store = files[0][0]
-    known = np.any(
-        [store["rows", file, steps] >= 0 for own, file, steps in files if own is store], axis=0
-    )
-    offsets = store["offsets", 0][: len(study.labels) + 1]
-    lengths, unknown = (
-        np.diff(offsets),
-        np.diff(np.r_[0, np.cumsum(~known[store["tokens", 0]])][offsets]),
-    )
+    corpus, *_ = next(coverage.look_ups())
+    known = np.any([found for own, _, _, found in coverage.look_ups() if own is corpus], 0)
+    offsets = corpus.offsets[: len(study.labels) + 1]
+    lengths = np.diff(offsets)
+    unknown = np.diff(offsets_of(~known[corpus.tokens])[offsets])
     return [
         by_group(study, "tokens", lengths, LENGTHS),
         by_group(study, "unknown words", unknown / lengths.clip(1), UNKNOWN_SHARES),
@@ -187,12 +174,9 @@ def mistakes(
     return listed(rows, study, texts, qids, probability=study.probabilities)
 
 
-def study_page(study: Study, preparation: Preparation) -> str:
-    files, questions, hits = (
-        looked_up(study.recipe, preparation),
-        preparation.questions,
-        study.labels[study.flagged].sum(),
-    )
+def study_page(study: Study, questions: Questions, coverage: Coverage) -> str:
+    files = coverage.table()
+    hits = study.labels[study.flagged].sum()
     method = (
         "Each fold is scored at a threshold chosen on the other folds. The intervals are 95% bootstrap intervals over "
         "the rows; they leave out the luck of the seeds."
@@ -204,8 +188,8 @@ def study_page(study: Study, preparation: Preparation) -> str:
         "Precision, recall and calibration": [rates, plot_decisions(study), confusion(study)],
         "Threshold rules, and the folds": [study.by_rule, study.by_fold],
         "Ensemble size, and epochs": [study.by_size, study.by_epoch, *parts],
-        "By length, and by share of unknown words": by_kind_of_question(study, files) if files else [NO_VECTORS],
-        "Embedding coverage": [coverage(files) if files else NO_VECTORS],
+        "By length, and by share of unknown words": by_kind_of_question(study, coverage) if len(files) else [NO_VECTORS],
+        "Embedding coverage": [files if len(files) else NO_VECTORS],
         "The most confident mistakes": [OFFENSIVE, mistakes(study, questions.texts, qids=questions.train_qids)],
     })  # fmt: skip
 

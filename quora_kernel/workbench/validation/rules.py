@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from quora_kernel.runtime.errors import KernelError, nearest
-from quora_kernel.settings import RunSettings
-from quora_kernel.training.thresholds import best_cut, cut_for, f1_curve, ranks
+from quora_kernel.settings import RunSettings, parse_threshold
+from quora_kernel.tasks.thresholds import best_cut, cut_for, f1_curve
+from quora_kernel.training.ensemble import ranks
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]  # each fold's labels and probabilities
 CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares
@@ -47,14 +48,9 @@ def rule_for(run: RunSettings, wanted: str | None = None) -> str:
     Taking the rule that scored best would flatter the headline F1, for differences that are mostly noise.
     """
     if wanted is None:
-        is_number = str(run.threshold).startswith(("0", ".")) or isinstance(run.threshold, float)
-        return (
-            "expected-f1"
-            if run.threshold == "expected-f1"
-            else "least-loss"
-            if is_number
-            else "least-loss-rank"
-        )
+        if run.cut().guarded or run.cut().kind == "rank":
+            return "least-loss-rank"
+        return "least-loss" if run.cut().kind == "probability" else "expected-f1"
     if wanted not in RULES:
         raise KernelError(
             f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}"
@@ -73,6 +69,6 @@ def thresholds_from_others(folds: Folds, rule: str) -> list[float | str]:
 
 def flag(folds: Folds, thresholds: Sequence[float | str]) -> list[np.ndarray]:
     return [
-        scores > cut_for(threshold, scores)
+        scores > cut_for(parse_threshold(threshold), scores)
         for (_, scores), threshold in zip(folds, thresholds, strict=True)
     ]

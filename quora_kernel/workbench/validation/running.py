@@ -1,33 +1,36 @@
-"""Cross-validation of one recipe or several, on one preparation and the same folds. A saved fit is not made again."""
+"""Cross-validation of recipes on the same folds. A saved fit is not made again."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from quora_kernel.data.preparation import Preparation
-from quora_kernel.data.questions import find_questions, read_questions
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import allowed_cores, usable_devices
 from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe, option_values
 from quora_kernel.runtime.output import claimed
-from quora_kernel.runtime.store import fingerprint
 from quora_kernel.runtime.workers import Worker, start_workers
 from quora_kernel.settings import Recipe
+from quora_kernel.tasks.other_data import read_other_data
 from quora_kernel.training.dispatch import Dispatcher
-from quora_kernel.training.fit import Fit, train_epoch
+from quora_kernel.training.fit import Fit
 from quora_kernel.training.folds import assign_folds
-from quora_kernel.training.pilot import add_pilots
-from quora_kernel.training.planning import checking, places_for
-from quora_kernel.workbench.validation.cluster import cluster_places
-from quora_kernel.workbench.validation.report import study_page
+from quora_kernel.training.model import new_network
+from quora_kernel.training.planning import fitting_for, places_for, plan_fits
+from quora_kernel.workbench.check import checked
+from quora_kernel.workbench.kits import kit_for
+from quora_kernel.workbench.validation.report import Coverage, study_page
 from quora_kernel.workbench.validation.rules import rule_for
-from quora_kernel.workbench.validation.saved import load_study, members_of, save_fit, save_study
+from quora_kernel.workbench.validation.saved import load_study, one_fold_of, save_fit, save_study
+from quora_kernel.workbench.validation.staleness import code_digest
 from quora_kernel.workbench.validation.study import Study
+lazy from quora_kernel.workbench.validation.cluster import cluster_places
 
 FOLD_SEEDS = 10_000  # apart, so that each fold has luck of its own
 Plan = list[dict[Path, Fit]]  # for each fold, each model's fit by the file that it is saved in
@@ -35,13 +38,36 @@ Plan = list[dict[Path, Fit]]  # for each fold, each model's fit by the file that
 
 def quora_recipe(recipe: KernelRecipe) -> Recipe:
     if not isinstance(recipe, Recipe):
-        raise KernelError("only the Quora recipes can be cross-validated here")
+        raise KernelError("only the recipes that classify texts can be cross-validated")
     return recipe
 
 
 def fail(what: str) -> None:
-    raise KernelError(
-        f"{what.replace(' left out: ', ': ', 1)}\nThe fits that are done are saved; run again to resume."
+    fault = what.replace(" left out: ", ": ", 1)
+    raise KernelError(f"{fault}\nThe fits that are done are saved; run again to resume.")
+
+
+@cache
+def file_digest(path: Path) -> str:
+    return digest(path.read_bytes())
+
+
+def name_of(fit: Fit) -> str:
+    """A digest of all that could change its predictions."""
+    member, method, run = fit.member, fit.member.method, fit.run
+    settings = option_values(method) | {"weight": 0}, run.device, run.engine, run.precision
+    first_weights = None
+    if fit.is_network():  # they show what the network reads from files as it is made
+        with torch.random.fork_rng([]):
+            network = new_network(member, fit.dataset("cpu").widths, torch.float32, "cpu")
+        first_weights = network.state_dict()
+    return digest(
+        code_digest(method.network, method.loss, first_weights),
+        repr(
+            (settings, member.seed, {name: file_digest(path) for name, path in fit.files.items()})
+        ),
+        fit.labels.tobytes(),
+        fit.fold_of.tobytes(),
     )
 
 
@@ -49,119 +75,73 @@ class Validation:
     def __init__(
         self,
         recipes: Sequence[Recipe],
-        input: str | Path,
+        input: Path,
         output: Path,
         folds: int,
-        workers: Sequence[Worker],
+        workers: list[Worker],
     ) -> None:
         self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
-        self.folder = find_questions(
-            str(input), any(one.mounts_vectors() for one in recipes), test=False
-        )
         for key in ("text_column", "label_column", "positive"):
             if len({getattr(one.run, key) for one in recipes}) > 1:
                 raise KernelError(
-                    f"the configurations are compared on the same rows, so they must agree on {key}"
+                    f"the configurations share their rows, so they must agree on {key}"
                 )
-        self.clock.log(f"input in {self.folder}")
-        self.questions = read_questions(self.folder, recipes[0].run)
         if folds < 2:
             raise KernelError(f"folds must be at least 2, not {folds}")
+        self.input = str(input)
+        self.questions = read_other_data(recipes[0].changed({"input": self.input}), False)
+        self.clock.log(f"input in {self.questions.folder}")
         self.fold_of = assign_folds(self.questions.texts, self.questions.labels, folds)
-
-    def vectors(self, recipe: Recipe) -> Path:
-        return Path(recipe.run.vectors or self.folder).expanduser()
-
-    def preparation(self, recipe: Recipe) -> Preparation:
-        cache = recipe.run.cache or str(self.output / "prepared")
-        return Preparation(self.questions, self.vectors(recipe), cache, self.workers, self.clock)
+        self.coverage = Coverage()  # of the recipe that was planned last
 
     def plan(self, recipe: Recipe) -> Plan:
-        """A fit's name is a digest of all that could change its predictions."""
-        run = replace(
-            recipe.run, engine=recipe.run.engine.replace("stacked", "padded"), rehearse=False
-        )
-        labels, members = self.questions.labels, members_of(recipe)
-        test = np.arange(len(labels), len(self.questions.texts))
-        with checking(
-            recipe,
-            self.vectors(recipe),
-            dict.fromkeys(self.workers[: len(members) * self.folds], "cpu"),
-            self.clock,
-        ):
-            common = digest(
-                fingerprint(train_epoch, Fit),
-                labels.tobytes(),
-                self.fold_of.tobytes(),
-                run.device,
-                run.engine,
-                run.precision,
-            )
-            code = {
-                one.name: fingerprint(one.network, one.loss, one.easy_below and add_pilots)
-                for one in recipe.methods
-            }
+        cache = recipe.run.cache or str(self.output / "prepared")
+        local = {"input": self.input, "cache": cache, "save": False, "load": ""}
+        recipe = checked(one_fold_of(recipe).changed(local))
+        kit = kit_for(recipe)
+        self.coverage = Coverage()
+        watched = replace(kit, options=[*kit.options, self.coverage])
+        fitting = fitting_for(recipe, self.questions, self.workers, self.clock)
+        test = np.arange(len(self.questions.labels), len(self.questions.texts))
         plan: Plan = [{} for _ in range(self.folds)]
-        for member, files in zip(members, self.preparation(recipe).prepare(members), strict=True):
-            arrays = [path.parts[-2:] for path in files.values()]
-            name = digest(
-                common,
-                code[member.method.name],
-                repr((option_values(member.method) | {"weight": 0}, arrays, member.seed)),
-            )
+        for fit in plan_fits(recipe, self.questions, self.fold_of, watched, fitting):
+            name = name_of(fit)
             for fold, fits in enumerate(plan, 1):
-                own = replace(member, fold=fold, seed=member.seed + FOLD_SEEDS * (fold - 1))
-                fits[self.output / "fits" / f"{name}-{fold}.csv"] = Fit(
-                    own, run, files, labels, self.fold_of, test
-                )
+                seed = fit.member.seed + FOLD_SEEDS * (fold - 1)
+                member = replace(fit.member, fold=fold, seed=seed)
+                own = replace(fit, member=member, wanted=test, adjustments=[], epochs=[])
+                fits[self.output / "fits" / f"{name}-{fold}.csv"] = own
+        if missing := [fit for fits in plan for path, fit in fits.items() if not path.exists()]:
+            for option in kit.options:
+                option.plan(missing, fitting)
         return plan
 
     def train(self, plans: Sequence[Plan], scheduler: str | None) -> None:
         fits = {path: fit for plan in plans for fold in plan for path, fit in fold.items()}
         paths = {fit: path for path, fit in fits.items() if not path.exists()}
         self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
-        sampled = {fit.member.method.name for fit in paths if fit.member.method.easy_below}
-        if sampled:  # with the saved fits too, so that a resumed run has the same pilot
-            add_pilots(
-                [fit for fit in fits.values() if fit.member.method.name in sampled],
-                self.workers,
-                self.clock,
-            )
         for device in dict.fromkeys(fit.run.device for fit in paths):
             to_do = [fit for fit in paths if fit.run.device == device]
-            local = (
-                {}
-                if scheduler
-                else places_for(
-                    self.workers, usable_devices(to_do[0].run, self.clock), to_do[0].run, len(to_do)
-                )
-            )
-            scratch = self.workers[0].scratch
+            run, members = to_do[0].run, [fit.member for fit in to_do]
             with (
-                cluster_places(scheduler, scratch, to_do)
+                cluster_places(scheduler, self.workers[0].scratch)
                 if scheduler
-                else nullcontext(local) as places
-            ):
+                else nullcontext(
+                    places_for(self.workers, usable_devices(run, self.clock), run, members)
+                )
+            ) as places:
                 # One thread each, so that a fit is the same whatever else there is to do.
-                for changed in Dispatcher(
-                    to_do, places, len(places), self.clock, fail, early=False
-                ).train():
-                    for fit in (fit for fit in changed if fit.state == "finished"):
-                        save_fit(paths[fit], fit)
-                        fit.checkpoint, fit.epochs = (
-                            b"",
-                            [replace(one, checkpoint=b"") for one in fit.epochs],
-                        )
+                dispatcher = Dispatcher(to_do, places, len(places), self.clock, fail, early=False)
+                for changed in dispatcher.train():
+                    for fit in changed:
+                        if fit.state == "finished":
+                            save_fit(paths[fit], fit)
+                            fit.checkpoint, fit.epochs = b"", []
 
     def study(self, recipe: Recipe, plan: Plan, rule: str, tune_weights: bool = False) -> Study:
-        return load_study(
-            recipe,
-            rule,
-            self.questions.labels,
-            self.fold_of - 1,
-            [list(fold) for fold in plan],
-            tune_weights,
-        )
+        paths = [list(fold) for fold in plan]
+        labels, fold_of = self.questions.labels, self.fold_of - 1
+        return load_study(recipe, rule, labels, fold_of, paths, tune_weights)
 
 
 @contextmanager
@@ -173,11 +153,12 @@ def validating(
     scheduler: str | None,
 ) -> Iterator[tuple[Validation, list[Plan]]]:
     """Yields when every fit is saved, and keeps other runs out of `output` until it ends."""
-    with (
-        claimed(output := Path(output).expanduser()),
-        start_workers(allowed_cores(recipes[0].run.cores)) as workers,
-    ):
-        validation = Validation(recipes, input, output, folds, workers)
+    output = Path(output).expanduser()
+    count = max(allowed_cores(recipes[0].run.cores), torch.cuda.device_count() + 1)
+    with claimed(output), start_workers(count) as workers:
+        for worker in workers[:folds]:
+            worker.start()  # it imports torch while the texts are read
+        validation = Validation(recipes, Path(input), output, folds, workers)
         plans = [validation.plan(recipe) for recipe in recipes]
         validation.train(plans, scheduler)
         yield validation, plans
@@ -192,14 +173,13 @@ def cross_validate(
     rule: str | None = None,
     tune_weights: bool = False,
 ) -> Study:
-    """Train the recipe's models in each fold; save the study, tuned.toml and report.html in `output`."""
+    """Train the recipe's models in each fold; save the study, tuned.toml and report.html."""
     recipe = quora_recipe(recipe)
     rule = rule_for(recipe.run, rule)
     with validating([recipe], input, output, folds, scheduler) as (validation, (plan,)):
         study = validation.study(recipe, plan, rule, tune_weights)
-        page = study_page(study, validation.preparation(recipe))
-        save_study(
-            study, [list(fold) for fold in plan], validation.questions, page, validation.output
-        )
+        page = study_page(study, validation.questions, validation.coverage)
+        paths = [list(fold) for fold in plan]
+        save_study(study, paths, validation.questions, page, validation.output)
     validation.clock.log("done")
     return study

@@ -13,14 +13,16 @@ import pandas as pd
 import tomli_w
 
 from quora_kernel import __version__
-from quora_kernel.data.questions import Questions
 from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing, write_json
-from quora_kernel.settings import Member, Method, Recipe
+from quora_kernel.settings import Method, Recipe
+from quora_kernel.tasks.binary import BinaryF1
+from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.results import oof_columns
 from quora_kernel.workbench.catalogue import name_from
+from quora_kernel.workbench.old_settings import current_settings
 from quora_kernel.workbench.own_files import csv_bytes, write_own
 from quora_kernel.workbench.validation.study import Study
 
@@ -50,9 +52,9 @@ LOCAL_SETTINGS = (
 )
 
 
-def members_of(recipe: Recipe) -> list[Member]:
-    """Those of one fold. The kernel's own `folds` play no part, nor does the threshold, which may need them."""
-    return recipe.changed({"folds": 0, "threshold": "rank:0.5"}).members()
+def one_fold_of(recipe: Recipe) -> Recipe:
+    """The kernel's own `folds` play no part, nor does the threshold, which may need them."""
+    return recipe.changed({"folds": 0, "threshold": "rank:0.5"})
 
 
 def save_fit(path: Path, fit: Fit) -> None:
@@ -121,7 +123,7 @@ def load_study(
     loaded = [
         {
             member: load_fit(path, np.flatnonzero(fold_of == fold), member.method.epochs)
-            for member, path in zip(members_of(recipe), own, strict=True)
+            for member, path in zip(one_fold_of(recipe).members(), own, strict=False)
         }
         for fold, own in enumerate(paths)
     ]
@@ -157,12 +159,13 @@ def save_study(
         "tune_weights": study.tune_weights,
         "fits": [[path.relative_to(folder).as_posix() for path in own] for own in paths],
     }
+    scored = BinaryF1().oof_columns(questions, rows, study.probabilities)
     files = {
         "rows.csv": csv_bytes(
             pd.DataFrame({"row": rows, "fold": study.fold_of + 1, "target": study.labels})
         ),
         "oof.csv": csv_bytes(
-            pd.DataFrame(oof_columns(questions, study.fold_of + 1, rows, study.probabilities))
+            pd.DataFrame(oof_columns(questions, study.fold_of + 1, rows) | scored)
         ),
         "tuned.toml": settings_file(study.tuned(), folder, study.headline()),
         "report.html": page.encode(),
@@ -239,7 +242,7 @@ def open_study(folder: str | Path) -> Study:
         if set(labels) != {0, 1} or set(fold_of) != set(range(len(paths))):
             raise ValueError("rows.csv does not fit study.json")
         return load_study(
-            recipe.changed(manifest["settings"]),
+            recipe.changed(current_settings(manifest["settings"])),
             manifest["rule"],
             labels,
             fold_of,

@@ -10,9 +10,9 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score
 
-from quora_kernel.settings import Member, Recipe
+from quora_kernel.settings import Member, Recipe, parse_threshold
+from quora_kernel.tasks.thresholds import best_cut, cut_for, f1, log_loss
 from quora_kernel.training.ensemble import average
-from quora_kernel.training.thresholds import best_cut, cut_for, f1, is_automatic, log_loss
 from quora_kernel.workbench.validation.rules import RULES, Folds, flag, thresholds_from_others
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
@@ -94,7 +94,7 @@ class Study:
     def test_probabilities(self) -> np.ndarray:
         """The mean of every fold's ensemble. It is empty if the input had no test.csv."""
         weights = self.weights_without(None)
-        return np.mean([self.ensemble(fold, weights) for fold in self.tests], 0).round(10)  # type: ignore[no-any-return]
+        return np.mean([self.ensemble(fold, weights) for fold in self.tests], 0).round(10)
 
     def in_row_order(self, by_fold: list[np.ndarray]) -> np.ndarray:
         return np.concatenate(by_fold)[np.argsort(np.argsort(self.fold_of, kind="stable"))]
@@ -130,7 +130,10 @@ class Study:
                     self.fold_weights[fold],
                 )
                 scores.append(
-                    f1(self.labels[self.fold_of == fold], rest > cut_for(threshold, rest))
+                    f1(
+                        self.labels[self.fold_of == fold],
+                        rest > cut_for(parse_threshold(threshold), rest),
+                    )
                 )
             variances.append((models - 1) * np.var(scores))
         return float(np.mean(variances) / len(variances)), len(variances) * (models - 1)
@@ -139,7 +142,7 @@ class Study:
     def threshold(self) -> float | str:
         """Chosen on all the folds, for the kernel. If the recipe's was guarded, so is a rank that replaces it."""
         chosen = RULES[self.rule](self.folds())
-        is_guarded = is_automatic(self.recipe.run.threshold) and isinstance(chosen, str)
+        is_guarded = self.recipe.run.cut().guarded and isinstance(chosen, str)
         return f"auto:{chosen}" if is_guarded else chosen
 
     def tuned(self) -> Recipe:

@@ -1,0 +1,1 @@
+"""What can a recipe add? A kernel has only the options that it was built with."""
