@@ -8,28 +8,31 @@ import psutil
 import pytest
 import torch
 
-from quora_kernel.pipeline import run_recipe
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import usable_devices
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import claimed, replacing, write_csv
 from quora_kernel.training.planning import places_for
-from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.catalogue import load_recipe, run_recipe
 from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, finish, record_in, run, start, wait_until
 
-DIVERGE = "object.__setattr__(fits[0].member.method, 'loss', lambda logits, labels: logits.sum() * math.nan)"
+DIVERGE = "model.loss = lambda logits, rows: logits.sum() * math.nan"
+
+
+def edited(kernel, folder, anchor, code):
+    """The kernel, with the lines of `code` before the line that starts with `anchor`."""
+    source = kernel.read_text()
+    assert source.count(anchor) == 1
+    indent = anchor.removesuffix(anchor.lstrip())
+    added = "".join(f"{indent}{line}\n" for line in code)
+    (folder / "kernel.py").write_text(source.replace(anchor, added + anchor))
+    return folder / "kernel.py"
 
 
 def sabotaged(kernel, folder, code):
-    """The kernel, with `code` run at the start of each epoch's job."""
-    anchor = "    return train_epoch(fits, device, **options)\n"
-    source = kernel.read_text()
-    assert source.count(anchor) == 1
-    (folder / "kernel.py").write_text(
-        source.replace(anchor, "".join(f"    {line}\n" for line in code) + anchor)
-    )
-    return folder / "kernel.py"
+    """With `code` run at the start of each epoch. Model 1 has the seed 0."""
+    return edited(kernel, folder, "        rng = np.random.default_rng([model.seed, epoch])", code)
 
 
 def test_a_tight_budget_stops_training_and_leaves_a_submission(kernel, demo, tmp_path):
@@ -58,9 +61,9 @@ def test_a_budget_too_small_for_preparation_fails_and_sets_the_old_submission_as
 
 def test_models_that_fail_are_left_out_and_the_others_count(kernel, demo, tmp_path):
     faults = [
-        "if fits[0].member.number == 1 and fits[0].epochs_done: os.kill(os.getpid(), signal.SIGKILL)",
-        f"if fits[0].member.number == 2: {DIVERGE}",
-        "if fits[0].member.number == 4: raise MemoryError('no room')",
+        "if model.seed == 0 and epoch: os.kill(os.getpid(), signal.SIGKILL)",
+        f"if model.seed == 1: {DIVERGE}",
+        "if model.seed == 3: raise MemoryError('no room')",
     ]
     done = run(sabotaged(kernel, tmp_path, faults), demo, "models=4", cwd=tmp_path / "out")
     record = record_in(tmp_path / "out")
@@ -75,46 +78,34 @@ def test_models_that_fail_are_left_out_and_the_others_count(kernel, demo, tmp_pa
 
 
 def test_a_worker_that_hangs_is_cut_off_and_the_last_line_says_so(kernel, demo, tmp_path):
-    script = sabotaged(kernel, tmp_path, ["if fits[0].epochs_done: time.sleep(1000)"])
+    script = sabotaged(kernel, tmp_path, ["if epoch: time.sleep(1000)"])
     # The budget runs out once there is something to submit, however slow the machine.
-    script.write_text(
-        script.read_text().replace(
-            "            decision = {} if",
-            "            clock.cutoff = 0\n            decision = {} if",
-        )
-    )
+    script = edited(script, tmp_path, "            decision = submit(", ["run.clock.cutoff = 0"])
     done = run(script, demo, cwd=tmp_path / "out")
     assert done.returncode == 0
     assert done.stdout.endswith(
-        "; model 1 cut off, to keep to the budget; model 1 counted at the last epoch done, as no model finished\n"
+        "; model 1 cut off, to keep to the budget; "
+        "model 1 counted at the last epoch done, as no model finished\n"
     )
 
 
-@pytest.mark.parametrize(
-    ("engine", "devices", "plainer"),
-    [("stacked", ["cpu"], "padded engine"), ("auto", ["cuda:0"], "CPU")],
-)
-def test_an_engine_or_a_gpu_that_fails_every_model_gives_way(
-    engine, devices, plainer, demo, in_process, tmp_path, monkeypatch
+@pytest.mark.parametrize(("recipe", "models"), [("stats-gru", 1), ("stats-gru+tfidf", 2)])
+def test_a_gpu_that_fails_every_network_gives_way_even_if_a_classifier_has_trained(
+    recipe, models, demo, in_process, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("quora_kernel.runtime.run.usable_devices", lambda *_: devices)
-    monkeypatch.setattr("quora_kernel.training.planning.probe_stacking", lambda *_: None)
-    monkeypatch.setattr("quora_kernel.training.fit.stacked_steps", None)
+    def move(tensor, *to, real=torch.Tensor.to, **how):
+        if to == ("cuda:0",):
+            raise RuntimeError("CUDA error")
+        return real(tensor, *to, **how)
+
+    monkeypatch.setattr("quora_kernel.runtime.run.usable_devices", lambda *_: ["cuda:0"])
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "T4")
-    monkeypatch.setattr(
-        torch.Tensor,
-        "to",
-        lambda self, *to, real=torch.Tensor.to, **how: (
-            1 / 0 if to == ("cuda:0",) else real(self, *to, **how)
-        ),
-    )
-    record = run_recipe(
-        load_recipe(
-            settings=QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}
-        )
-    )
-    assert record["gave_up"][1] == f"WARNING: no model could be trained; trying the {plainer}"
-    assert (record["models_finished"], record["device"]) == (1, "cpu")
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    settings = {"models": models, "input": str(demo), "output": str(tmp_path)}
+    record = run_recipe(load_recipe(recipe, settings=QUICK | settings))
+    assert record["gave_up"][1] == "WARNING: no model could be trained; trying the CPU"
+    assert (record["models_finished"], record["models_used"]) == (models, models)
+    assert record["device"] == "cpu"
 
 
 def test_a_second_run_into_a_folder_is_refused_and_touches_nothing(demo, tmp_path):
@@ -141,7 +132,7 @@ def test_more_cores_than_any_use_are_refused_at_once(monkeypatch):
 
 
 def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_path):
-    fault = f"if fits[0].epochs_done: {DIVERGE}"
+    fault = f"if epoch: {DIVERGE}"
     done = run(sabotaged(kernel, tmp_path, [fault]), demo, cwd=tmp_path / "out")
     assert done.returncode == 1
     assert (
@@ -153,9 +144,8 @@ def test_no_trained_model_means_no_submission_and_a_failure(kernel, demo, tmp_pa
 
 @pytest.mark.parametrize("how", ["kill", "ctrl-c"])
 def test_an_interrupted_run_leaves_a_whole_file_and_no_worker(how, kernel, demo, tmp_path):
-    heed_ctrl_c = partial(
-        signal.signal, signal.SIGINT, signal.SIG_DFL
-    )  # a shell's background jobs ignore it
+    # A shell's background jobs ignore it.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = start(
         kernel,
         demo,
@@ -216,9 +206,19 @@ def test_every_gpu_is_used_but_one_that_fails_its_first_operation(monkeypatch, c
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.nn.GRU, "to", move)
     monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
-    devices = usable_devices(settings := load_recipe().run, Clock())
-    assert list(places_for("abcd", devices, settings, 6).values()) == ["cuda:0", "cuda:2"]
+    recipe = load_recipe()
+    devices = usable_devices(recipe.run, Clock())
+    places = places_for("abcd", devices, recipe.run, recipe.members())
+    assert list(places.values()) == ["cuda:0", "cuda:2"]
     assert (
         "THE GPU cuda:1 IS UNUSABLE, SO THIS RUN GOES WITHOUT IT: no kernel image"
         in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(("cores", "models", "workers"), [(1, 3, 1), (2, 3, 2), (2, 1, 1)])
+def test_there_is_a_worker_for_each_core_that_has_a_model(
+    cores, models, workers, demo, in_process, tmp_path
+):
+    settings = {"cores": cores, "models": models, "input": str(demo), "output": str(tmp_path)}
+    assert run_recipe(load_recipe(settings=QUICK | settings | {"epochs": 1}))["workers"] == workers

@@ -17,15 +17,16 @@ from quora_kernel.training.model import Model
 def start_at_base_rate(model: Model) -> None:
     """The bias that gives the logit is the one that moves it one for one."""
     rows = torch.from_numpy(model.rows_in(0)).to(model.dataset.device)
-    odds = model.labels[rows].mean().logit()
-    batch = model.dataset.training_batch(rows[:2], model.method.train_length)
-    named = model.network.named_parameters()
-    biases = [one for name, one in named if "bias" in name and one.numel() == 1]
-    if biases:
-        logits = model.network.eval()(batch)
-        slopes = torch.autograd.grad(logits.mean(), biases, materialize_grads=True)
-        for bias in [bias for bias, slope in zip(biases, slopes, strict=True) if slope == 1][-1:]:
-            bias.data.fill_(odds)
+    for layer in model.network.modules():
+        layer.train(isinstance(layer, torch.nn.RNNBase))  # cuDNN has no gradient in eval mode
+    batch = model.dataset.training_batch(rows[[0, 0]], model.method.train_length)
+    logit = model.network(batch).mean()
+    for name, bias in reversed(list(model.network.named_parameters())):
+        if "bias" in name and bias.numel() == 1 and bias.requires_grad:
+            (slope,) = torch.autograd.grad(logit, bias, retain_graph=True, allow_unused=True)
+            if slope == 1:
+                bias.data.fill_(model.labels[rows].mean().logit())
+                return
 
 
 class BaseRate(Option):

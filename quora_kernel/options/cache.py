@@ -7,6 +7,7 @@ import numpy as np
 from quora_kernel.data.features import Features
 from quora_kernel.data.inputs import Fitting
 from quora_kernel.data.look_up import look_up
+from quora_kernel.data.packing import subwords_of
 from quora_kernel.data.texts import Texts
 from quora_kernel.data.vector_files import read_vectors, vector_path
 from quora_kernel.options.fasttext import train_fasttext
@@ -14,6 +15,8 @@ from quora_kernel.runtime.digests import digest, text_digest
 from quora_kernel.runtime.store import Store
 from quora_kernel.settings import VECTOR_FILES
 from quora_kernel.training.kit import Option
+
+SLOW_KINDS = ("vectors", "keys", "rows", "fasttext", "subwords")  # how their names start
 
 
 class CachedArrays(dict[str, np.ndarray]):
@@ -29,7 +32,8 @@ class CachedArrays(dict[str, np.ndarray]):
 
     def __setitem__(self, name: str, array: np.ndarray) -> None:
         super().__setitem__(name, array)
-        self.store[name] = array
+        if name.startswith(SLOW_KINDS):
+            self.store[name] = array
 
 
 class Cache(Option):
@@ -44,8 +48,8 @@ class Cache(Option):
         files = {*VECTOR_FILES, *(file for method in features.methods for file in method.files)}
         paths = [vector_path(fitting.folder, file).resolve() for file in sorted(files)]
         stamps = [(one, one.stat().st_size, one.stat().st_mtime) for one in paths if one.exists()]
-        code = text_digest(read_vectors, look_up, train_fasttext, lexicon.wanted)
+        makers = read_vectors, look_up, train_fasttext, subwords_of, lexicon.fit, lexicon.wanted
         words, tokens, offsets = texts.corpus
         arrays = tokens.tobytes(), offsets.tobytes()
-        key = digest(code, repr((stamps, lexicon.steps)), " ".join(words), *arrays)
+        key = digest(text_digest(*makers), repr((stamps, lexicon.steps)), " ".join(words), *arrays)
         lexicon.learned = CachedArrays(Store(folder / key))

@@ -2,11 +2,9 @@
 
 import io
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +14,7 @@ from quora_kernel.training.fit import Fit
 from quora_kernel.training.loop import optimizer_for, schedule_for
 
 AVERAGE_UPDATES = 10  # of the weights' moving average, in an epoch
+STATEFUL = ("network", "optimizer", "schedule", "scaler")  # a model's parts in a checkpoint
 
 
 def new_network(member: Member, widths: list[int], dtype: torch.dtype, device: str) -> nn.Module:
@@ -47,10 +46,6 @@ class WeightAverage:
             self.network.load_state_dict(state)
 
 
-def loss_on(criterion: Any, labels: Tensor, logits: Tensor, rows: Tensor) -> Any:
-    return criterion(logits, labels[rows])
-
-
 class Model:
     """An option may change `network`, `dataset`, `rows_in` and `loss` before it trains."""
 
@@ -62,12 +57,12 @@ class Model:
         dtype = self.dataset.embedding.dtype
         build = partial(new_network, fit.member, self.dataset.widths, dtype, device)
         self.network = build()
-        self.labels = torch.from_numpy(fit.labels).to(device, torch.float32)
+        labels = self.labels = torch.from_numpy(fit.labels).to(device, torch.float32)
         if isinstance(method.loss, nn.Module):
             method.loss.to(device)
         criterion = method.loss or partial(fit.task.loss, method=method)
-        self.loss: Callable[[Tensor, Tensor], Tensor] = partial(loss_on, criterion, self.labels)
-        self.rows_in: Callable[[int], np.ndarray] = lambda epoch: fit.training_rows()
+        self.loss = lambda logits, rows: criterion(logits.float(), labels[rows])
+        self.rows_in = lambda epoch: fit.training_rows()
         for adjust in fit.adjustments:
             adjust(self)
 
@@ -86,19 +81,14 @@ class Model:
     def predictor(self) -> nn.Module:
         return (self.average.network if self.average.updates else self.network).eval()
 
-    def parts(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("network", "optimizer", "schedule", "scaler")
-        }
-
     def checkpoint(self) -> bytes:
-        state = {name: part.state_dict() for name, part in self.parts().items()}
+        state = {name: getattr(self, name).state_dict() for name in STATEFUL}
         state["averaged"] = self.average.steps, self.average.updates
         return write_checkpoint(state | {"predictor": self.predictor().state_dict()})
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, part in self.parts().items():
-            part.load_state_dict(state[name])
+        for name in STATEFUL:
+            getattr(self, name).load_state_dict(state[name])
         self.average.steps, self.average.updates = state["averaged"]
         self.predictor().load_state_dict(state["predictor"])
         for own in self.optimizer.state.values():

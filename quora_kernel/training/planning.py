@@ -13,7 +13,7 @@ from quora_kernel.data.inputs import Fitting
 from quora_kernel.data.texts import map_on_workers
 from quora_kernel.data.vector_files import read_width
 from quora_kernel.runtime.clock import Clock
-from quora_kernel.runtime.devices import torch_threads
+from quora_kernel.runtime.devices import allowed_cores, torch_threads
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing
 from quora_kernel.runtime.run import Run
@@ -35,7 +35,7 @@ def places_for(
 ) -> dict[Worker, str]:
     """A worker for each core, or for each GPU and one for classifiers; but none with no model."""
     if devices[0] == "cpu":
-        return dict.fromkeys(workers[: len(members)], "cpu")
+        return dict.fromkeys(workers[: min(allowed_cores(run.cores), len(members))], "cpu")
     if run.engine == "ragged":
         raise KernelError('the ragged engine runs only on the CPU; set device to "cpu"')
     networks = sum(not member.method.is_classifier() for member in members)
@@ -120,6 +120,7 @@ def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) 
         for fit in networks:
             fit.restart()
         run.devices = ["cpu"]
-        dispatcher.places = dict.fromkeys(workers[: min(dispatcher.cores, len(networks))], "cpu")
+        members = [fit.member for fit in networks]
+        dispatcher.places = places_for(workers, run.devices, fits[0].run, members)
         dispatcher.held.clear()
         yield from train_ensemble(dispatcher, workers, run)

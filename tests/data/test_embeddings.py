@@ -4,22 +4,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from quora_kernel.data.fasttext import subwords_of, train_fasttext
-from quora_kernel.data.narrowing import narrowed, principal_axes
-from quora_kernel.data.synonyms import nearest_words
 from sklearn.decomposition import PCA
 
-from quora_kernel.data.embedding import (
-    FileBlock,
-    FlagBlock,
-    Lexicon,
-    blocks_of,
-    file_block,
-    flag_block,
-)
+from quora_kernel.data.embedding import FileBlock, FlagBlock, blocks_of
+from quora_kernel.data.lexicon import Lexicon, Words
 from quora_kernel.data.look_up import look_up, one_edit_away, wanted_keys
+from quora_kernel.data.packing import packed, subwords_of
+from quora_kernel.data.texts import Texts
 from quora_kernel.data.tokens import tokenize
-from quora_kernel.data.vector_files import Vectors
+from quora_kernel.options.fasttext import train_fasttext
+from quora_kernel.options.narrowing import NarrowBlock, principal_axes
+from quora_kernel.options.synonyms import nearest_words
+from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.tasks.other_data import read_questions
 from quora_kernel.workbench.catalogue import load_recipe
@@ -28,25 +24,42 @@ from tests.data.test_vector_files import put
 
 def found(words, keys, steps):
     keys = [key for key in keys if key.lower() in wanted_keys(words, steps)]
-    rows = look_up(words, {key: row for row, key in enumerate(keys)}, steps)
+    rows = look_up(words, keys, steps)
     return {word: keys[row] if row >= 0 else None for word, row in zip(words, rows, strict=True)}
 
 
 def test_the_first_places_chain():
     expected = {
-        "Dog": "Dog", "cities": "city", "box": "boxes", "Cats": "Cat", "buses": "bus", "pony": "ponies",
-        "PARIS": "paris", "na\xefve": "nave", "zebra": None, "?": None,
-    }  # fmt: skip
+        "Dog": "Dog",
+        "cities": "city",
+        "box": "boxes",
+        "Cats": "Cat",
+        "buses": "bus",
+        "pony": "ponies",
+        "PARIS": "paris",
+        "na\xefve": "nave",
+        "zebra": None,
+        "?": None,
+    }
     keys = ["dog", "Dog", "city", "boxes", "cats", "Cat", "bus", "ponies", "paris", "nave"]
     assert found(list(expected), keys, ("exact", "number", "lower", "plain")) == expected
 
 
 def test_spelling_prefers_frequent_words_and_spares_numbers_and_short_or_huge_words():
     expected = {
-        "horse": "horse", "house": "house", "cat": "cat", "2018": "2018", "QUORA": "Quora",
-        "hoase": "horse", "Housse": "house", "quor": "Quora", "cot": None, "2019": None, "hosue": None,
+        "horse": "horse",
+        "house": "house",
+        "cat": "cat",
+        "2018": "2018",
+        "QUORA": "Quora",
+        "hoase": "horse",
+        "Housse": "house",
+        "quor": "Quora",
+        "cot": None,
+        "2019": None,
+        "hosue": None,
         "horse" * 20_000: None,
-    }  # fmt: skip
+    }
     keys = ["house", "horse", "cat", "2018", "Quora", "quora"]
     assert found(list(expected), keys, ("exact", "any-case", "one-edit")) == expected
 
@@ -73,8 +86,9 @@ def test_one_edit_equals_a_plain_search(wrong, known):
 
 def test_flags():
     words = ["", "NASA", "Paris", "McCoy", "cat", "I"]
-    lexicon = SimpleNamespace(words=words, rows=lambda *_: np.array([-1, 0, 1, -1, 2, 3]))
-    flags = flag_block(FlagBlock(("glove",), ("exact",)), lexicon)
+    rows = np.array([-1, 0, 1, -1, 2, 3])
+    seen = SimpleNamespace(words=words, ids=range(6), rows=lambda *_: rows)
+    flags = FlagBlock(("glove",), ("exact",)).transform(None, seen)
     assert flags.tolist() == [
         [0, 0, 0, 0],
         [1, 1, 0, 0],
@@ -86,50 +100,54 @@ def test_flags():
 
 
 @pytest.fixture
-def lexicon(tmp_path):
+def file_block(tmp_path):
     put(tmp_path, "glove", b"both 1 2\nfirst 3 4\n")
     put(tmp_path, "paragram", b"both 11 22\nsecond 5 6\n")
     put(tmp_path, "wiki-news", b"unheard 1 2 3\n")
-    return Lexicon(tokenize(["both first second neither nor"]), tmp_path, {"exact"}, lambda: None)
+    texts = Texts([], tokenize(["both first second neither nor"]), {})
+
+    def table_of(block):
+        lexicon = Lexicon({"words": packed(texts.corpus.words)}, {"exact"})
+        block.fit(texts, lexicon, SimpleNamespace(folder=tmp_path, clock=Clock()))
+        return block.transform(texts, Words(texts.corpus.words, lexicon))
+
+    return table_of
 
 
-def test_a_weighted_sum_gives_a_missing_files_weight_to_the_other(lexicon):
-    table = file_block(FileBlock(("glove", "paragram"), (0.7, 0.3), ("exact",), "zero"), lexicon)
+def test_a_weighted_sum_gives_a_missing_files_weight_to_the_other(file_block):
+    table = file_block(FileBlock(("glove", "paragram"), (0.7, 0.3), ("exact",), "zero"))
     assert table.tolist() == [[0, 0], [4, 8], [3, 4], [5, 6], [0, 0], [0, 0]]
 
 
 @pytest.mark.parametrize(("unknown", "distinct"), [("shared", 1), ("noise", 3)])
-def test_unknown_words_get_random_vectors(lexicon, unknown, distinct):
-    table = file_block(FileBlock(("glove",), (1.0,), ("exact",), unknown), lexicon)
+def test_unknown_words_get_random_vectors(file_block, unknown, distinct):
+    table = file_block(FileBlock(("glove",), (1.0,), ("exact",), unknown))
     assert table[:3].tolist() == [[0, 0], [1, 2], [3, 4]]
     assert table[3:].all()
     assert len(np.unique(table[3:], axis=0)) == distinct
 
 
-def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(lexicon):
+def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(file_block):
     with pytest.raises(KernelError, match=r"wiki-news has vectors for only 0.0%"):
-        file_block(FileBlock(("wiki-news",), (1.0,), ("exact",), "zero"), lexicon)
+        file_block(FileBlock(("wiki-news",), (1.0,), ("exact",), "zero"))
     with pytest.raises(KernelError, match="one width"):
-        file_block(FileBlock(("glove", "wiki-news"), (1.0, 1.0), ("exact",), "zero"), lexicon)
+        file_block(FileBlock(("glove", "wiki-news"), (1.0, 1.0), ("exact",), "zero"))
 
 
 def test_pme_emas_models_are_the_six_pairs():
     pairs = {
-        frozenset(block.files for block in blocks_of(member))
+        frozenset(block.files for block in blocks_of(member).values())
         for member in load_recipe("pme-ema").members()
     }
     assert [len(pair) for pair in pairs] == [2] * 6
 
 
 def test_neighbours_skip_case_variants_and_unknown_words_and_reach_the_last_block(monkeypatch):
-    monkeypatch.setattr("quora_kernel.data.synonyms.NEIGHBOUR_BLOCK", 3)
+    monkeypatch.setattr("quora_kernel.options.synonyms.NEIGHBOUR_BLOCK", 3)
     angles = {"King": 0, "king": 0, "kings": 0.1, "queen": 0.3, "?": 0.01, "turnip": 1.5}
     values = np.array([(np.cos(angle), np.sin(angle)) for angle in angles.values()], np.float16)
     words = ["", "unheard", *angles]
-    vectors = Vectors({word: row for row, word in enumerate(angles)}, values)
-    table = nearest_words(
-        "glove", SimpleNamespace(words=words, vectors=lambda _: vectors, tick=lambda: None)
-    )
+    table = nearest_words(words, np.vstack([np.zeros((2, 2)), values]))
     nearest = {
         word: [words[index] for index in row[:3]] for word, row in zip(words, table, strict=True)
     }
@@ -181,7 +199,10 @@ def test_narrowing_keeps_the_principal_components_of_blocks_on_one_scale():
         (hidden @ rng.normal(size=(3, 10)) * scale + 1).astype(np.float16) for scale in (1, 0.05)
     ]
     counts = np.r_[0, np.ones(499)]
-    table = narrowed(blocks, principal_axes(blocks, counts, 3)).astype(float)
+    narrow = NarrowBlock(3, (0, 1))
+    learned = {str(narrow): principal_axes(blocks, counts, 3)}
+    words = SimpleNamespace(learned=learned, array=lambda place, texts: blocks[place])
+    table = narrow.transform(None, words).astype(float)
     scaled = [(block[1:] - block[1:].mean(0, float)) for block in blocks]
     expected = PCA(3).fit_transform(np.hstack([one / one.std() for one in scaled]))
     assert np.abs(table[1:]) == pytest.approx(np.abs(expected) * 0.5 / expected.std(), abs=0.02)

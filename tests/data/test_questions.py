@@ -6,7 +6,10 @@ import pytest
 from quora_kernel.data.vector_files import read_vectors
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.tables import LONGEST_FIELD
-from quora_kernel.tasks.questions import find_questions, read_labelled, read_questions
+from quora_kernel.settings import RunSettings
+from quora_kernel.tasks.other_data import read_questions
+from quora_kernel.tasks.questions import find_questions, read_labelled
+from quora_kernel.workbench.catalogue import load_recipe
 
 TEXTS = ['Is "a, b; c" fine?', "two\nlines", "NA", "", "caf\xe9 \U0001f600 \u4e2d\u6587", "null"]
 LABELS = [0, 1, 0, 1, 0, 0]
@@ -55,8 +58,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(form, tmp_path):
     (tmp_path / "train.csv").write_bytes(FORMS[form].encode())
-    texts, labels, *_ = read_labelled(tmp_path / "train.csv")
-    assert (texts, labels.tolist()) == (TEXTS, LABELS)
+    texts, labels, *_ = read_labelled(tmp_path / "train.csv", RunSettings())
+    assert (texts, labels) == (TEXTS, LABELS)
 
 
 def test_packed_files_and_qids_that_look_like_numbers(tmp_path):
@@ -102,14 +105,14 @@ BROKEN = {
 def test_a_broken_file_gets_one_line_with_its_name_and_the_cause(cause, tmp_path):
     (tmp_path / "train.csv").write_bytes(BROKEN[cause])
     with pytest.raises(KernelError, match=f"^[^\n]*train.csv[^\n]*{cause}[^\n]*$"):
-        read_labelled(tmp_path / "train.csv")
+        read_labelled(tmp_path / "train.csv", RunSettings())
 
 
 @pytest.mark.parametrize("name", ["train.csv.gz", "train.csv.zip"])
 def test_a_corrupt_archive_is_refused(name, tmp_path):
     (tmp_path / name).write_bytes(gzip.compress(table().encode())[:-20])
     with pytest.raises(KernelError, match="corrupt or cut short"):
-        read_labelled(tmp_path / name)
+        read_labelled(tmp_path / name, RunSettings())
 
 
 def test_spaces_that_align_the_columns_are_no_part_of_a_qid(tmp_path):
@@ -139,4 +142,22 @@ def test_vectors_are_found_wherever_they_were_unpacked(below, packing, tmp_path)
         (tmp_path / "data" / name).touch()
     content = gzip.compress(b"cat 1 2\n") if packing else b"cat 1 2\n"
     (tmp_path / "data" / below / f"glove.840B.300d.txt{packing}").write_bytes(content)
-    assert read_vectors(find_questions(str(tmp_path)), "glove", {"cat"}).values.tolist() == [[1, 2]]
+    folder = find_questions(load_recipe(settings={"input": str(tmp_path)}), needs_test=True)
+    assert read_vectors(folder, "glove", {"cat"})[1].tolist() == [[1, 2]]
+
+
+def test_more_than_two_labels_are_named_with_their_counts(tmp_path, capsys):
+    labels = ["ham"] * 4 + ["spam", "Spam", "spam"] + ["unsure"] * 2 + ["spma"]
+    rows = "".join(f"Why?,{label}\n" for label in labels)
+    (tmp_path / "train.csv").write_text("question_text,target\n" + rows)
+    questions = read_questions(tmp_path, RunSettings(positive="spam"))
+    assert questions.labels.tolist() == [0] * 4 + [1] * 3 + [0] * 3
+    assert "'ham' (4), 'spam' (3), 'unsure' (2), 'spma' (1)" in capsys.readouterr().out
+
+
+def test_a_blank_line_in_a_table_of_one_column_is_a_row_unless_it_ends_the_file(tmp_path):
+    (tmp_path / "train.csv").write_text("text,target\na,0\nb,1\n")
+    (tmp_path / "test.csv").write_text("text\nfirst\n\n\nfourth\n\n")
+    questions = read_questions(tmp_path, RunSettings(text_column="text"))
+    assert questions.texts[2:] == ["first", "", "", "fourth"]
+    assert questions.test_qids == ["0", "1", "2", "3"]

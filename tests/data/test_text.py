@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,10 +8,17 @@ from keras_preprocessing.text import Tokenizer
 from sklearn.feature_extraction.text import CountVectorizer
 
 from quora_kernel.data import statistics
-from quora_kernel.data.tokens import keep_frequent, tokenize
+from quora_kernel.data.features import Offsets, Tokens
+from quora_kernel.data.lexicon import Lexicon, Words
+from quora_kernel.data.packing import packed
+from quora_kernel.data.texts import Texts
+from quora_kernel.data.tokens import tokenize
 
-AWKWARD = "abAB12 _'?\t\n\x1c\xa0\xe9\u0130\u03a3\u4e2d\U0001f600"
-TEXTS = st.lists(st.text(AWKWARD, max_size=20) | st.text(max_size=8), min_size=1, max_size=12)
+AWKWARD = "abAB12 _'?\t\n\x1c\xa0\xe9\u0130\u03a3\U0001f600"
+SPACED_SCRIPTS = st.characters(max_codepoint=0x52F, exclude_categories=["M"])
+TEXTS = st.lists(
+    st.text(AWKWARD, max_size=20) | st.text(SPACED_SCRIPTS, max_size=8), min_size=1, max_size=12
+)
 
 
 def spaced(text):
@@ -18,6 +27,14 @@ def spaced(text):
 
 def sequences(corpus):
     return [part.tolist() for part in np.split(corpus.tokens, corpus.offsets[1:-1])]
+
+
+def fitted(one, texts, **fitting):
+    """What an input makes of the texts that it was fitted to."""
+    texts = Texts(texts, tokenize(texts), {})
+    lexicon = Lexicon({"words": packed(texts.corpus.words)}, ())
+    one.fit(texts, lexicon, SimpleNamespace(**fitting))
+    return one.transform(texts, Words(texts.corpus.words, lexicon))
 
 
 @given(TEXTS)
@@ -44,7 +61,9 @@ def test_punctuation_is_split_off_and_case_and_accents_stay():
 
 
 def test_a_capped_vocabulary_counts_training_rows_only():
-    corpus = keep_frequent(tokenize(["a b a", "c b a", "c c c d"]), training_rows=2, limit=2)
+    texts = ["a b a", "c b a", "c c c d"]
+    tokens, offsets = (fitted(kind(2), texts, training_rows=2) for kind in (Tokens, Offsets))
+    corpus = tokenize(texts)._replace(tokens=tokens[: offsets[-1]], offsets=offsets)
     assert [[corpus.words[token] for token in row] for row in sequences(corpus)] == [
         ["a", "b", "a"],
         ["b", "a"],
@@ -64,17 +83,29 @@ def test_statistics_equal_plain_counts_and_countvectorizer(texts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(statistics, "STATISTICS_BLOCK", 3)
         patch.setattr(statistics, "RAREST_CHARACTER", 0.2)
-        blocks, _ = statistics.count_statistics(texts, tokenize(texts))
-    assert (
-        np.vstack([block.toarray() for block in blocks]).tolist()
-        == np.hstack([counts, characters]).tolist()
-    )
+        scaled = fitted(statistics.Statistics(), texts)
+    logarithms = np.log1p(np.hstack([counts, characters]))
+    expected = (logarithms - logarithms.mean(0)) / logarithms.std(0).clip(0.01)
+    assert scaled == pytest.approx(expected, abs=5e-3)
 
 
 def test_statistics_are_standardised_logarithms():
     texts = ["a" * 90_000, "A b", "", "b b b?"]
-    scaled, _ = statistics.question_statistics(texts, tokenize(texts))
+    scaled = fitted(statistics.Statistics(), texts)
     characters = np.log1p([90_000, 3, 0, 6])
     assert scaled[:, 2] == pytest.approx(
         (characters - characters.mean()) / characters.std(), abs=2e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("हिन्दी किताब?", ["हिन्दी", "किताब", "?"]),
+        ("我爱Python3和猫", ["我", "爱", "Python3", "和", "猫"]),
+        ("น้ำดี", ["น้", "ำ", "ดี"]),
+    ],
+)
+def test_marks_belong_to_their_word_and_scripts_without_spaces_go_by_character(text, words):
+    corpus = tokenize([text])
+    assert [corpus.words[token] for token in corpus.tokens] == words

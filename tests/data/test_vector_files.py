@@ -24,15 +24,26 @@ def put(folder, name, content, zipped=False):
 
 
 def read(folder, name="glove", wanted=("cat", "at", "null", '"', "7", ".", "800")):
-    vectors = read_vectors(folder, name, set(wanted))
-    return {key: vectors.values[row].tolist() for key, row in vectors.row_of.items()}
+    keys, values = read_vectors(folder, name, set(wanted))
+    return {key: values[keys.index(key)].tolist() for key in keys}
 
 
 QUIRKS = [
-    b"cat 1 2 3", ".\u00a0.\u00a0. 9 9 9".encode(), b"at name@domain.com 9 9 9", b"at 4 5e-1 -6", b"caf\xe9 9 9 9",
-    b"cat 9 9 9", "\u0085 9 9 9".encode(), b'" 0 0 1', b"null 0 1 0", b"Cat 7 8 9", b"7 1 1 1", b". . . 9 9 9",
-    b"800 555 0100 9 9 9", b"cat 10 9 9 9",
-]  # fmt: skip
+    b"cat 1 2 3",
+    ".\u00a0.\u00a0. 9 9 9".encode(),
+    b"at name@domain.com 9 9 9",
+    b"at 4 5e-1 -6",
+    b"caf\xe9 9 9 9",
+    b"cat 9 9 9",
+    "\u0085 9 9 9".encode(),
+    b'" 0 0 1',
+    b"null 0 1 0",
+    b"Cat 7 8 9",
+    b"7 1 1 1",
+    b". . . 9 9 9",
+    b"800 555 0100 9 9 9",
+    b"cat 10 9 9 9",
+]
 EXPECTED = {
     "cat": [1, 2, 3],
     "at": [4, 0.5, -6],

@@ -1,21 +1,26 @@
 """Every layout against torch's own bidirectional RNNs, on packed sequences."""
 
-import numpy as np
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
-from quora_kernel.engine.layouts import PaddedBatch, RaggedBatch
-from quora_kernel.engine.scan import rational_tanh
-from quora_kernel.engine.simd import LANES, compiled, loop
-from quora_kernel.engine.stacked import StackedBatch, StaticShape
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from quora_kernel.engine.batch import Embedding, Window
+from quora_kernel.engine.cpu.ragged import ragged_engine
+from quora_kernel.engine.cpu.scan import rational_tanh
+from quora_kernel.engine.cpu.simd import LANES, compiled, loop
+from quora_kernel.engine.padded import padded_engine
 from quora_kernel.models.gru import GRU_CELL
 from quora_kernel.models.lstm import LSTM_CELL
 from quora_kernel.models.recurrent import Recurrent
 from quora_kernel.runtime.devices import cpu_has
+from tests.support import ROOT
 
-LAYOUTS = pytest.mark.parametrize("layout", ["ragged", "stacked", "padded"])
+LAYOUTS = pytest.mark.parametrize("layout", ["ragged", "padded"])
 STACKS = pytest.mark.parametrize(
     "cells", [[GRU_CELL], [LSTM_CELL, GRU_CELL]], ids=["gru", "lstm-into-gru"]
 )
@@ -36,14 +41,9 @@ def questions(rows):
 
 
 def lay_out(layout, table, ids, lengths):
-    if layout == "ragged":
-        return RaggedBatch(
-            table, np.arange(len(table)), ids[ids > 0].numpy(), lengths.numpy(), None
-        )
-    if layout == "padded":
-        return PaddedBatch(table[ids], ids, lengths, None)
-    room = (lengths + 2).clamp(max=ids.shape[1]).numpy()  # a stacked row may have room to spare
-    return StackedBatch(table[ids], ids, lengths, None, StaticShape(room, table.device))
+    engine = ragged_engine if layout == "ragged" else padded_engine
+    embedding = Embedding([table], torch.arange(len(table)), table.dtype)
+    return engine([Window(ids, lengths, None)], embedding)[0]
 
 
 def torch_states(layer, inputs, lengths):
@@ -140,3 +140,17 @@ def test_the_compiled_tanh_is_accurate_and_keeps_nan():
     )
     apply(points, results := torch.empty_like(points))
     torch.testing.assert_close(results, points.tanh(), atol=1e-6, rtol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("limit", [{"ONEDNN_MAX_CPU_ISA": "AVX2"}, {"NUMBA_CPU_NAME": "generic"}])
+def test_the_engine_is_right_on_an_older_cpu(limit):
+    code = """
+from tests.engine.test_layouts import *
+torch.set_num_threads(1)
+for ours, theirs in compare([GRU_CELL], "ragged", 37, 19):
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+print(LANES, cpu_has("avx512bf16"))
+"""
+    command = [sys.executable, "-c", code]
+    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | limit, text=True)
+    assert printed == "8 False\n"

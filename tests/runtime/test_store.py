@@ -1,85 +1,12 @@
-import re
-import subprocess
-import sys
-from functools import lru_cache, partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from quora_kernel.data.preparation import Preparation
 
-from quora_kernel.models.stats_gru import StatsGru
-from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.errors import is_library
-from quora_kernel.runtime.store import Store, fingerprint
-from quora_kernel.runtime.workers import Worker
-from quora_kernel.tasks.other_data import read_questions
-from quora_kernel.training.fit import train_epoch
-from quora_kernel.workbench.catalogue import load_recipe
-from tests.support import ROOT, SMALL
-
-IDEA = """
-TABLE, PATTERN, STOP, WEIGHT = {"a": "b"}, re.compile("x"), {"p", "q"}, torch.tensor(3.0)
-UNUSED = 1
-@lru_cache
-def helper(text, times=2):
-    return [TABLE.get(word) * times for word in PATTERN.split(text) if word not in STOP], WEIGHT
-class Mine(StatsGru):
-    def __init__(self, *widths):
-        super().__init__(*widths)
-        self.head[2].p = 0.3  # why
-    @property
-    def extra(self):
-        return helper("text")
-NETWORK = partial(Mine, 5)
-"""
-
-
-def print_of(source):
-    names = {
-        "re": re,
-        "torch": torch,
-        "lru_cache": lru_cache,
-        "partial": partial,
-        "StatsGru": StatsGru,
-        "__name__": "idea",
-    }
-    exec(source, names)
-    return fingerprint(names["NETWORK"])
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("0.3", "0.4"),
-        ('"b"', '"c"'),
-        ('"x"', '"y"'),
-        ('"q"', '"r"'),
-        ("3.0", "4.0"),
-        ("=2", "=3"),
-        ("5)", "6)"),
-    ],
-)
-def test_a_fingerprint_follows_all_that_the_code_reaches(old, new):
-    assert print_of(IDEA.replace(old, new)) != print_of(IDEA)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [("# why", ""), ("UNUSED = 1", "UNUSED = 2\n\nclass Other: pass"), ('"p", "q"', '"q", "p"')],
-)
-def test_a_fingerprint_ignores_the_rest(old, new):
-    assert print_of(IDEA.replace(old, new)) == print_of(IDEA)
-
-
-def test_a_fingerprint_follows_a_base_class_into_another_module(monkeypatch):
-    before = print_of(IDEA), fingerprint(Preparation)
-    monkeypatch.setattr("quora_kernel.engine.layouts.RaggedBatch.ids", None)
-    monkeypatch.setattr(
-        "quora_kernel.models.layers.WideDropout.forward", lambda self, inputs: inputs
-    )
-    assert print_of(IDEA) != before[0]
-    assert fingerprint(Preparation) == before[1]
+from quora_kernel.runtime.store import Store
+from quora_kernel.workbench.api import build, load_recipe, run_recipe
+from tests.support import QUICK, probabilities_in, run
 
 
 @pytest.mark.parametrize(
@@ -93,66 +20,67 @@ def test_a_damaged_array_counts_as_missing(damage, tmp_path):
     assert not Store(tmp_path).has("key")
 
 
-def test_the_cache_follows_the_inputs_mends_itself_and_stays_out_of_kaggles_output(
-    own_demo, in_process, tmp_path
-):
-    def files(cache=tmp_path / "cache"):
-        preparation = Preparation(
-            read_questions(own_demo), own_demo, str(cache), [Worker(tmp_path / "scratch")], Clock()
-        )
-        return preparation.prepare(load_recipe().members()[:1])[0]
-
-    first = files()
-    contents = {path: path.read_bytes() for path in first["tokens"].parent.iterdir()}
-    for path in contents:
-        path.write_bytes(contents[path][:128] + bytes(len(contents[path]) - 128))
-        assert files() == first
-        assert path.read_bytes() == contents[path]
-    folders = {first["tokens"].parent}
-    for path in (own_demo / "test.csv", next(own_demo.rglob("glove*.txt"))):
-        path.write_text(path.read_text().replace("cats", "bats"))
-        folders.add(files()["tokens"].parent)
-    assert len(folders) == 3
-    assert (
-        files("/kaggle/working/cache")["tokens"].parent
-        == tmp_path / "scratch" / files()["tokens"].parent.name
-    )
-
-
-def test_fingerprints_are_the_same_in_a_process_that_has_done_no_work(fits_of):
-    train_epoch(fits_of(load_recipe(settings=SMALL))[:1], "cpu")
-    code = "from tests.runtime.test_store import *; print(fingerprint(Preparation, train_epoch, StatsGru))"
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
-    assert printed.strip() == fingerprint(Preparation, train_epoch, StatsGru)
-
-
-def test_a_fingerprint_follows_an_import_inside_a_function(tmp_path, monkeypatch):
-    def clean(text):
-        from lazy_helpers import fix
-
-        return fix(text)
-
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "lazy_helpers.py").write_text("from lazy_tables import fix")
-    (tmp_path / "lazy_tables.py").write_text("fix = str.lower")
-    before = fingerprint(clean)
-    (tmp_path / "lazy_tables.py").write_text("fix = str.upper")
-    assert fingerprint(clean) != before
-
-
 def test_a_library_is_told_by_where_it_is_installed_and_not_by_a_folders_name():
     assert is_library("/home/quora_kernel/.venv/lib/site-packages/torch/nn.py")
     assert not is_library("/home/kaggle-packages/idea.py")
     assert not is_library(r"C:\Python\Lib\site-packages\quora_kernel\settings.py")
 
 
-def test_a_fingerprint_follows_a_file_that_the_code_names(tmp_path, monkeypatch):
-    def clean(text):
-        with open("table.txt") as file:
-            return text + file.read()
+@pytest.fixture
+def cached_run(own_demo, in_process, tmp_path):
+    def probabilities(cache=tmp_path / "cache", **functions):
+        places = {"input": str(own_demo), "output": str(tmp_path / "out"), "cache": str(cache)}
+        recipe = load_recipe(settings=QUICK | places | {"epochs": 1, "batch_size": 300})
+        run_recipe(replace(recipe, methods=[replace(recipe.methods[0], **functions)]))
+        return probabilities_in(tmp_path / "out").tolist()
 
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "table.txt").write_text("a")
-    before = fingerprint(clean)
-    (tmp_path / "table.txt").write_text("ab")
-    assert fingerprint(clean) != before
+    return probabilities
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*.npy")}
+
+
+def test_the_cache_mends_itself(cached_run, tmp_path):
+    first = cached_run()
+    contents = {path: path.read_bytes() for path in stamps(tmp_path / "cache")}
+    assert contents
+    for path, content in contents.items():
+        path.write_bytes(content[:128] + bytes(len(content) - 128))
+        assert cached_run() == first
+        assert path.read_bytes() == content
+
+
+def test_the_cache_follows_the_texts_the_vectors_and_what_clean_gives(
+    cached_run, own_demo, tmp_path
+):
+    def clean(text):
+        return text.replace("dogs", (tmp_path / "tables" / "word").read_text())
+
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables/word").write_text("dogs")
+    results = [cached_run(clean=clean)]
+    glove = next(own_demo.rglob("glove*.txt"))
+    for path in (tmp_path / "tables/word", own_demo / "test.csv", glove):
+        path.write_text(path.read_text().replace("cats", "bats").replace("dogs", "owls"))
+        results.append(cached_run(clean=clean))
+        assert results[-1] != results[-2]
+        assert results[-1] == cached_run(cache="", clean=clean)
+
+
+def test_the_cache_stays_out_of_kaggles_output(cached_run, monkeypatch, capsys):
+    monkeypatch.setattr("quora_kernel.options.cache.Store", None)
+    cached_run(cache="/kaggle/working/cache")
+    assert "the cache is off" in capsys.readouterr().out
+
+
+def test_another_process_reuses_the_cache_whatever_lies_in_its_folder(demo, tmp_path):
+    settings = QUICK | {"epochs": 1, "cache": str(tmp_path / "cache")}
+    kernel = build(load_recipe(settings=settings), tmp_path / "dist")
+    assert run(kernel, demo, cwd=tmp_path / "out").returncode == 0
+    before = stamps(tmp_path / "cache")
+    for name in ("tokens", "vectors", "words", "exact", "glove"):
+        (tmp_path / "out" / name).write_text("notes")
+    assert run(kernel, demo, cwd=tmp_path / "out").returncode == 0
+    assert before
+    assert stamps(tmp_path / "cache") == before

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.tasks.thresholds import best_cut, cut_for, ranks
-from quora_kernel.training.ensemble import average
+from quora_kernel.settings import parse_threshold
+from quora_kernel.tasks.thresholds import best_cut, cut_for
+from quora_kernel.training.ensemble import average, ranks
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.scoring import score
@@ -34,12 +35,13 @@ def test_rank_averaging_orders_by_ranks_and_gives_probabilities():
 
 def test_a_rank_threshold_flags_the_top_share():
     probabilities = np.random.default_rng(0).random(1000) ** 9
-    assert (probabilities > cut_for("rank:0.927", probabilities)).sum() == 73
+    assert (probabilities > cut_for(parse_threshold("rank:0.927"), probabilities)).sum() == 73
 
 
 def test_expected_f1():
     # Flagging the first 1, 2, 3 or 4 is expected to score 1.8/2.8, 3/3.8, 3.4/4.8 or 3.6/5.8.
-    assert cut_for("expected-f1", np.array([0.9, 0.6, 0.2, 0.1])) == pytest.approx(0.4)
+    probabilities = np.array([0.9, 0.6, 0.2, 0.1])
+    assert cut_for(parse_threshold("expected-f1"), probabilities) == pytest.approx(0.4)
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 9)), min_size=1, max_size=20))

@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from quora_kernel.training.imbalance import drawn_rows
 from sklearn.linear_model import LogisticRegression
+from torch import nn
 
-from quora_kernel.pipeline import run_recipe
+from quora_kernel.models.max_gru import MaxGru
+from quora_kernel.options import pilot
+from quora_kernel.options.pilot import drawn_rows
 from quora_kernel.runtime.output import write_csv
-from quora_kernel.training import pilot
-from quora_kernel.training.fit import load_models
-from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.settings import Recipe
+from quora_kernel.training.model import Model
+from quora_kernel.workbench.catalogue import load_recipe, run_recipe
 from tests.support import QUICK, probabilities_in
 
 
@@ -34,22 +38,20 @@ def test_the_pilots_regression_is_scikit_learns():
 
 def test_the_pilot_sees_no_held_out_label_and_undoes_its_own_sample(fits_of, monkeypatch):
     (fit,) = fits_of(load_recipe(settings=QUICK | {"easy_below": 1}))
-    rows, others = np.arange(600), np.r_[fit.labels[:600], 1 - fit.labels[600:]]
-    chances = pilot.pilot_chances(fit.member.method, fit.files, fit.labels, rows)
-    assert np.array_equal(chances, pilot.pilot_chances(fit.member.method, fit.files, others, rows))
+    fit.fold_of = (np.arange(900) >= 600).astype(np.int16)
+    others = np.r_[fit.labels[:600], 1 - fit.labels[600:]]
+    chances = pilot.pilot_chances(fit)
+    assert np.array_equal(chances, pilot.pilot_chances(replace(fit, labels=others)))
     assert chances[:600].all()
     assert not chances[600:].any()
     monkeypatch.setattr(pilot, "PILOT_ROWS", 100)
-    from_sample = pilot.pilot_chances(fit.member.method, fit.files, fit.labels, rows)
-    assert from_sample.mean() == pytest.approx(
-        chances.mean(), rel=0.4
-    )  # it would be three times as high
+    # It would be three times as high.
+    assert pilot.pilot_chances(fit).mean() == pytest.approx(chances.mean(), rel=0.4)
 
 
-@pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
-def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine, monkeypatch):
-    """One question in 20 about cats is insincere, and one in two about dogs. Uncorrected, cats would get 0.2."""
-    monkeypatch.setattr("quora_kernel.training.stacking.stacking_fault", lambda *_: "")
+@pytest.mark.parametrize("engine", ["ragged", "padded"])
+def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine):
+    """One in 20 about cats is flagged, and half about dogs. Uncorrected, cats would get 0.2."""
     texts = ["Why are cats so"] * 2000 + ["Why are dogs so"] * 400
     labels = [int(row % (20 if row < 2000 else 2) == 0) for row in range(2400)]
     write_csv(tmp_path / "train.csv", {"question_text": texts, "target": labels})
@@ -80,5 +82,25 @@ def test_probabilities_stay_calibrated(demo, in_process, tmp_path, engine, monke
 def test_the_last_bias_starts_at_the_odds_of_the_training_rows(fits_of):
     (fit,) = fits_of(load_recipe(settings=QUICK | {"base_rate_bias": True}))
     fit.fold_of = (np.arange(900) >= 500).astype(np.int16)
-    (model,) = load_models([fit], "cpu")
+    model = Model(fit, "cpu")
     assert model.network.head[-1].bias.sigmoid().item() == pytest.approx(fit.labels[:500].mean())
+
+
+class Gated(MaxGru):
+    """The layer that is defined last does not give the logit."""
+
+    def __init__(self, *widths):
+        super().__init__(*widths)
+        self.gate = nn.Linear(2 * widths[-1], 1)
+
+    def forward(self, batch):
+        pooled = batch.pool(batch.read(self.recurrent)).max
+        return self.head(pooled * self.gate(pooled).sigmoid())[:, 0]
+
+
+def test_the_base_rate_goes_to_the_layer_that_gives_the_logit(fits_of):
+    method = replace(load_recipe().methods[0], network=Gated, base_rate_bias=True)
+    (fit,) = fits_of(Recipe("gated", [method]).changed(QUICK))
+    network = Model(fit, "cpu").network
+    assert network.head[-1].bias.sigmoid().item() == pytest.approx(fit.labels.mean())
+    assert abs(network.gate.bias.item()) < 0.25

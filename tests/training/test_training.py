@@ -1,23 +1,27 @@
 import gc
 import math
+import os
 import subprocess
 import sys
+import time
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from quora_kernel.training.step import loss_of
 from torch import nn
 
+from quora_kernel.engine.padded import padded_engine
 from quora_kernel.models.stats_gru import StatsGru
-from quora_kernel.runtime.devices import uncompiled
 from quora_kernel.runtime.workers import result_of, start_workers
+from quora_kernel.tasks.binary import BinaryF1
 from quora_kernel.tasks.thresholds import best_cut
-from quora_kernel.training import fit as fitting
-from quora_kernel.training.fit import load_models, train_epoch
+from quora_kernel.training import loop, trainer
+from quora_kernel.training.model import Model, read_checkpoint
 from quora_kernel.training.prediction import predict
+from quora_kernel.training.trainer import Pacer, network_epochs
 from quora_kernel.workbench.catalogue import load_recipe
 from tests.support import SMALL, column
 
@@ -26,15 +30,21 @@ RECIPES = pytest.mark.parametrize("name", ["stats-gru", "pme-ema", "lstm-conv", 
 
 @pytest.fixture
 def model_of(fits_of):
-    return lambda name=None, **settings: load_models(
-        fits_of(load_recipe(name, settings=SMALL | settings))[:1], "cpu"
-    )[0]
+    def build(name=None, **settings):
+        return Model(fits_of(load_recipe(name, settings=SMALL | settings))[0], "cpu")
+
+    return build
 
 
 def train(fit, device="cpu"):
+    epochs = network_epochs(fit, device, Pacer(fit))
     while fit.state in ("waiting", "training"):
-        fit.add(*train_epoch([fit], device))
+        fit.add(next(epochs))
     return fit
+
+
+def probabilities(model, rows):
+    return predict([model.predictor()], model.dataset, rows)[0].sigmoid().numpy()
 
 
 def test_the_default_network_has_the_published_shapes():
@@ -49,22 +59,22 @@ def test_the_default_network_has_the_published_shapes():
 
 
 def test_the_default_embedding_is_two_files_fasttext_and_four_flags(model_of):
-    assert [block.shape[1] for block in model_of().dataset.blocks] == [12, 12, 64, 4]
+    assert [block.shape[1] for block in model_of().dataset.embedding.blocks] == [12, 12, 64, 4]
 
 
 @RECIPES
 def test_a_prediction_depends_on_neither_its_batch_nor_the_engine(name, model_of):
     model, rows = model_of(name, predict_length=9, precision="fp32"), np.arange(200)
-    together = predict(model.predictor(), model.dataset, rows)
+    together = probabilities(model, rows)
     assert together.std() > 1e-3
-    alone = [predict(model.network, model.dataset, rows[row : row + 1])[0] for row in range(30)]
+    alone = [probabilities(model, rows[row : row + 1])[0] for row in range(30)]
     assert alone == pytest.approx(together[:30], abs=1e-6)
-    model.dataset.engine = "padded"
-    assert predict(model.network, model.dataset, rows) == pytest.approx(together, abs=1e-5)
+    model.dataset.engine = padded_engine
+    assert probabilities(model, rows) == pytest.approx(together, abs=1e-5)
 
 
 @RECIPES
-@pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
+@pytest.mark.parametrize("engine", ["ragged", "padded"])
 def test_every_recipe_learns_on_every_engine(name, engine, device, fits_of, demo):
     if (engine, device) == ("ragged", "cuda"):
         pytest.skip("the ragged engine is the CPU's")
@@ -79,21 +89,15 @@ def test_every_recipe_learns_on_every_engine(name, engine, device, fits_of, demo
 @RECIPES
 def test_a_padded_step_keeps_all_its_tensors_on_the_device(name, fits_of):
     """The meta device stands in for a GPU: mixing its tensors with the CPU's is an error."""
-    (model,) = load_models(
-        fits_of(load_recipe(name, settings=SMALL | {"engine": "padded"}))[:1], "cpu"
-    )
+    model = Model(fits_of(load_recipe(name, settings=SMALL | {"engine": "padded"}))[0], "cpu")
     dataset = model.dataset
-    dataset.arrays, dataset.device = (
-        {key: one.to("meta") for key, one in dataset.arrays.items()},
-        torch.device("meta"),
-    )
-    dataset.blocks, dataset.counts = (
-        [one.to("meta") for one in parts] for parts in (dataset.blocks, dataset.counts)
-    )
-    logits = model.network.to("meta")(
-        dataset.batch(torch.arange(8, device="meta"), 5, training=True)
-    )
-    loss_of(logits, torch.ones(8, device="meta"), model.method).backward()
+    dataset.device = torch.device("meta")
+    dataset.arrays = {key: one.to("meta") for key, one in dataset.arrays.items()}
+    dataset.counts = [one.to("meta") for one in dataset.counts]
+    blocks = [one.to("meta") for one in dataset.embedding.blocks]
+    dataset.embedding = dataset.embedding._replace(blocks=blocks)
+    logits = model.network.to("meta")(dataset.training_batch(torch.arange(8, device="meta"), 5))
+    BinaryF1().loss(logits, torch.ones(8, device="meta"), model.method).backward()
     assert {weight.grad.device.type for weight in model.network.parameters()} == {"meta"}
     assert all(
         layer.input_size % 8 == 0
@@ -118,10 +122,11 @@ def test_fewer_rows_than_a_batch_or_one_left_over(rows, batch_size, fits_of):
 
 
 def test_a_deadline_stops_an_epoch_but_not_before_the_model_is_of_use(fits_of, monkeypatch):
-    monkeypatch.setattr(fitting, "LEAST_STEPS", 10)
-    (epoch,) = train_epoch(
-        fits_of(load_recipe(settings=SMALL))[:1], "cpu", then_predict=False, deadline=0
-    )
+    monkeypatch.setattr(trainer, "LEAST_STEPS", 10)
+    fit = fits_of(load_recipe(settings=SMALL))[0]
+    pacer = Pacer(fit, deadline=0)
+    pacer.predicts = False
+    epoch = next(network_epochs(fit, "cpu", pacer))
     assert (epoch.share, len(epoch.wanted)) == (10 / 29, 300)
 
 
@@ -136,7 +141,7 @@ def test_divergence_is_reported_but_a_loss_on_a_large_scale_is_none(fits_of):
 def test_the_positive_weight_is_torchs():
     logits, labels = torch.tensor([0.3, -1.0, 2.0]), torch.tensor([1.0, 0.0, 1.0])
     expected = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(3.0))(logits, labels)
-    assert loss_of(
+    assert BinaryF1().loss(
         logits, labels, load_recipe(settings={"positive_weight": 3}).methods[0]
     ) == pytest.approx(expected)
 
@@ -146,89 +151,84 @@ def test_weight_decay_shrinks_a_weight_that_has_no_gradient(optimizer, model_of)
     model = model_of(weight_decay=2, optimizer=optimizer)
     weight = nn.init.ones_(model.network.head[-1].bias)
     weight.grad = torch.zeros(1)
-    model.update()
+    model.optimizer.step()
     assert weight.item() == pytest.approx(1 - 2 * SMALL["learning_rate"])
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"), [(torch.optim.AdamW, {"fused": True}), (torch.optim.NAdam, {})]
-)
-def test_an_uncompiled_optimizer_steps_as_torchs_does_and_skips_an_overflow(kind, options):
-    def weights_after_each_step(make):
-        weight, scaler, seen = nn.Parameter(torch.arange(4.0)), torch.amp.GradScaler("cpu"), []
-        optimizer = make([weight], 0.1, **options)
-        for factor in (1, 2, torch.inf, 3):
-            optimizer.zero_grad()
-            scaler.scale(factor * weight.cos().sum()).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            state, optimizer = optimizer.state_dict(), make([weight], 1, **options)
-            optimizer.load_state_dict(state)
-            seen.append(weight.tolist())
-        return seen
-
-    seen = weights_after_each_step(uncompiled(kind))
-    assert seen == weights_after_each_step(kind)
-    assert seen[0] != seen[1] == seen[2] != seen[3]
+def test_an_overflow_in_fp16_costs_the_model_that_step_alone(model_of):
+    model = model_of(epochs=1, batch_size=300)
+    model.scaler = torch.amp.GradScaler("cpu", 2.0**12)
+    factors = iter([1, torch.inf, 1])
+    real_loss = model.loss
+    model.loss = lambda logits, rows: real_loss(logits, rows) * next(factors)
+    next(loop.train(model, SimpleNamespace(paced=lambda batches, epoch: batches)))
+    assert {state["step"].item() for state in model.optimizer.state.values()} == {2}
+    assert model.scaler.get_scale() == 2**11
+    assert all(weight.isfinite().all() for weight in model.network.parameters())
 
 
-def test_training_from_the_api_imports_neither_torchs_compiler_nor_validation():
+@RECIPES
+def test_a_model_that_moves_after_every_epoch_ends_as_one_that_stays(name, fits_of):
+    recipe = load_recipe(name, settings=SMALL | {"epochs": 3})
+    moving = fits_of(recipe)[0]
+    while moving.epochs_left():
+        moving.add(next(network_epochs(moving, "cpu", Pacer(moving))))
+    staying = train(fits_of(recipe)[0])
+    assert np.array_equal(moving.probabilities("wanted"), staying.probabilities("wanted"))
+
+
+def test_training_from_the_api_does_not_import_validation():
     code = """
-import sys, torch
-from quora_kernel.training.step import optimizer_for, schedule_for
+import sys
 from quora_kernel.workbench.api import load_recipe, run_recipe
-for name in ("stats-gru", "lstm-conv"):
-    optimizer = optimizer_for(torch.nn.Linear(1, 1), method := load_recipe(name).methods[0])
-    schedule_for(optimizer, method, 5), optimizer.zero_grad(), optimizer.step()
-    optimizer.load_state_dict(optimizer.state_dict())
-print({"torch._dynamo", "sklearn", "matplotlib"} & {*sys.modules})
+load_recipe("stats-gru")
+print({"sklearn", "matplotlib"} & {*sys.modules})
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 @pytest.mark.parametrize("recipe", ["stats-gru", "pme-ema", "lstm-conv"])
 def test_a_model_frees_its_arrays_without_the_garbage_collector(recipe, model_of):
-    """Old objects are seldom collected, and on a GPU each epoch has its own copy of the arrays."""
+    """Old objects are seldom collected, and on a GPU each model has its own copy of the arrays."""
     gc.disable()
     try:
         model = model_of(recipe)
-        model.step(model.dataset.batch(torch.arange(8), 5, True), torch.ones(8))
+        model.network(model.dataset.training_batch(torch.arange(8), 5)).sum().backward()
         dataset, model = weakref.ref(model.dataset), None
         assert dataset() is None
     finally:
         gc.enable()
 
 
-def test_a_worker_that_trains_collects_what_a_network_leaves_in_cycles():
-    def most_alive():
-        fitting.settle_worker("cpu", 1)
-        alive, most = weakref.WeakSet(), 0
-        for _ in range(20_000):
-            states = torch.zeros(1)
-            states.itself = states
-            alive.add(states)
-            most = max(most, len(alive))
-        return most
+def test_a_worker_keeps_its_job_though_it_grows_by_a_gigabyte():
+    held = []
+
+    def grow(size):
+        held.append(np.ones(size, np.uint8))
+        return os.getpid(), len(held)
 
     with start_workers(1) as (worker,):
-        assert result_of(worker.submit(most_alive)) < 2000
+        replies = []
+        for size in (1, 2**30, 1, 1):
+            replies.append(result_of(worker.submit(grow, size=size)))
+            time.sleep(0.4)  # loky's pools look at their memory once a second
+    assert replies == [(replies[0][0], calls) for calls in (1, 2, 3, 4)]
 
 
 def test_the_last_epochs_predictions_are_weighted(fits_of):
     fit, each = fits_of(load_recipe(settings=SMALL | {"epochs": 3, "epoch_weights": [1, 3]}))[0], []
-    for _ in range(3):
-        fit.add(*train_epoch([fit], "cpu"))
+    for epoch in network_epochs(fit, "cpu", Pacer(fit)):
+        fit.add(epoch)
         each.append(fit.epochs[-1].wanted)
     assert fit.probabilities("wanted") == pytest.approx(0.25 * each[1] + 0.75 * each[2])
 
 
-@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler.step")
 def test_the_average_is_debiased_updated_ten_times_an_epoch_and_what_predicts(model_of):
     model, restored = model_of("pme-ema", batch_size=45), model_of("pme-ema", batch_size=45)
     for step in range(1, 21):
         nn.init.constant_(model.network.head[2].bias, step)
-        model.update()
-    restored.restore(model.checkpoint())
+        model.average.update(model.network)
+    restored.restore(read_checkpoint(model.checkpoint()))
     expected = np.average(range(2, 21, 2), weights=0.9 ** np.arange(9, -1, -1))
     assert restored.predictor().head[2].bias.item() == pytest.approx(expected)
     assert restored.network.head[2].bias.item() == 20
@@ -247,9 +247,10 @@ def test_learning_rates_follow_their_schedule_across_checkpoints(schedule, share
     for step in range(500):
         if step == 120:
             saved, model = model.checkpoint(), model_of(**settings)
-            model.restore(saved)
+            model.restore(read_checkpoint(saved))
         rates.append(model.optimizer.param_groups[0]["lr"])
-        model.update()
+        model.optimizer.step()
+        model.schedule.step()
     rates.append(model.optimizer.param_groups[0]["lr"])
     assert {step: rates[step] / SMALL["learning_rate"] for step in shares} == pytest.approx(
         shares, rel=0.02
