@@ -33,7 +33,8 @@ def test_values_are_toml_and_a_bare_word_is_text():
 def test_set_beats_the_file_which_beats_the_recipe(tmp_path):
     config = tmp_path / "mine.toml"
     config.write_bytes(
-        b'\xef\xbb\xbfrecipe = "stats-gru+pme-ema"\r\nhidden = 9\r\n[pme-ema]\r\nepochs = 2\r\nhidden = 7\r\n'
+        b'\xef\xbb\xbfrecipe = "stats-gru+pme-ema"\r\nhidden = 9\r\n'
+        b"[pme-ema]\r\nepochs = 2\r\nhidden = 7\r\n"
     )
     recipe = load_recipe(config=config, settings={"epochs": 3})
     assert [(one.epochs, one.hidden, one.batch_size) for one in recipe.methods] == [

@@ -32,10 +32,11 @@ class FileBlock(Input):
     def shares(self, words: Words) -> np.ndarray:
         """(files, words). They add up to 1, or to 0 for a word that no file has."""
         found = [words.rows(file, self.steps) >= 0 for file in self.files]
-        weights = np.array(self.weights, np.float32)[:, None] * found
+        weights = np.where(found, np.array(self.weights, np.float32)[:, None], 0)
         return np.asarray(weights / np.maximum(weights.sum(0), 1e-30))
 
     def mixed(self, words: Words, shares: np.ndarray, places: np.ndarray) -> torch.Tensor:
+        """The vectors of the words at `places`, in fp32."""
         total = torch.zeros(())
         for file, share in zip(self.files, shares, strict=True):
             vectors = words.learned[f"vectors {file}"][words.rows(file, self.steps)[places]]
@@ -49,25 +50,30 @@ class FileBlock(Input):
         if len(set(widths.values())) > 1:
             raise KernelError(f"file_weights adds vectors up, so they need one width: {widths}")
         if self.unknown != "zero":
-            words = Words(lexicon.vocabulary, lexicon)
-            shares = self.shares(words)
-            known = np.flatnonzero(shares.any(0))
-            sample = self.mixed(words, shares, known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
-            missing = np.flatnonzero(~shares.any(0))[1 : 2 if self.unknown == "shared" else None]
-            rng = np.random.default_rng(zlib.crc32(" ".join(self.files).encode()))
-            noise = rng.normal(sample.mean(), sample.std(), (len(missing), sample.shape[1]))
-            lexicon.learned[f"noise {self}"] = noise.astype(np.float16)
-            lexicon.learned[f"noise-ids {self}"] = missing
+            self.draw_noise(Words(lexicon.vocabulary, lexicon))
+
+    def draw_noise(self, words: Words) -> None:
+        """Vectors for the words that no file has, with the mean and spread of the others'."""
+        shares = self.shares(words)
+        known = np.flatnonzero(shares.any(0))
+        sample = self.mixed(words, shares, known[:: len(known) // SPREAD_SAMPLE + 1]).numpy()
+        missing = np.flatnonzero(~shares.any(0))[1:]  # but for the padding
+        if self.unknown == "shared":
+            missing = missing[:1]
+        rng = np.random.default_rng(zlib.crc32(" ".join(self.files).encode()))
+        noise = rng.normal(sample.mean(), sample.std(), (len(missing), sample.shape[1]))
+        words.learned[f"noise {self}"] = noise.astype(np.float16)
+        words.learned[f"noise-ids {self}"] = missing
 
     def transform(self, texts: Texts, words: Words) -> np.ndarray:
         shares = self.shares(words)
         width = words.learned[f"vectors {self.files[0]}"].shape[1]
         table = np.zeros((len(words.ids), width), np.float16)
         known = np.flatnonzero(shares.any(0))
-        for start in range(0, len(known), 1024):  # never a whole table in fp32
-            places = known[start : start + 1024]
+        for places in np.array_split(known, len(known) // 1024 + 1):  # never all of it in fp32
             table[places] = self.mixed(words, shares, places).half().numpy()
-        if self.unknown != "zero" and len(noise := words.learned[f"noise {self}"]):
+        noise = table[:0] if self.unknown == "zero" else words.learned[f"noise {self}"]
+        if len(noise):
             # A word keeps the noise that it was trained with, and a new one borrows another's.
             picks = words.learned[f"noise-ids {self}"].searchsorted(words.ids)
             picks[words.is_new] = [zlib.crc32(word.encode()) for word in words.new]
@@ -97,7 +103,7 @@ class FlagBlock(Input):
 
 
 def blocks_of(member: Member) -> dict[str, Input]:
-    """The columns come in the order of these names."""
+    """Each model of a method gets the next choice of files. Columns go by the order of names."""
     method = member.method
     choices = list(combinations(method.files, method.files_per_model or len(method.files)))
     files = choices[member.turn % len(choices)]

@@ -50,7 +50,8 @@ class Lexicon:
         if rows_name(file, steps) not in learned:
             keys = unpacked(learned[f"keys {file}"]) if len(learned[f"keys {file}"]) else []
             rows = look_up(corpus.words, keys, steps)
-            counts = np.bincount(corpus.tokens) * [word[:1].isalnum() for word in corpus.words]
+            is_word = [word[:1].isalnum() for word in corpus.words]
+            counts = np.where(is_word, np.bincount(corpus.tokens), 0)
             coverage = counts[rows >= 0].sum() / (counts.sum() or 1)
             if coverage < LEAST_COVERAGE:
                 found = f"{file} has vectors for only {coverage:.1%} of the texts' words"

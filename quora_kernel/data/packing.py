@@ -29,7 +29,8 @@ def subwords_of(words: Sequence[str], buckets: int) -> tuple[np.ndarray, np.ndar
     owners = np.repeat(np.arange(len(words)), np.diff(bounds))
     room = bounds[owners + 1] - np.arange(len(points))  # to the end of the word
     hashes = np.zeros(len(points), np.uint64)
-    found, found_owners = [], []
+    found = []
+    found_owners = []
     for length in range(1, 7):
         last = np.roll(points, 1 - length).astype(np.uint64)
         hashes = (hashes ^ last) * np.uint64(0x9E3779B97F4A7C15)

@@ -27,26 +27,24 @@ def tally(items: np.ndarray, offsets: np.ndarray, kinds: int) -> sparse.csr_arra
 
 
 def count_block(texts: Sequence[str], tokens: np.ndarray, offsets: np.ndarray) -> Counts:
-    """Characters are counted as `CountVectorizer(analyzer="char")` counts them."""
     points, bounds = code_points(texts)
-    present = np.flatnonzero(np.bincount(points, minlength=1))
-    upper, space = np.zeros((2, present.max(initial=0) + 1), bool)
-    upper[present] = [chr(point).isupper() for point in present]
-    space[present] = [chr(point).isspace() for point in present]
-    capitals = np.diff(np.searchsorted(np.flatnonzero(upper[points]), bounds))
-    distinct = np.diff(tally(tokens, offsets, tokens.max(initial=0) + 1).indptr)
-    counts = np.column_stack([np.diff(offsets), distinct, np.diff(bounds), capitals])
+    characters = points.view("U1")
+    capitals = np.flatnonzero(np.strings.isupper(characters)).searchsorted(bounds)
+    distinct = tally(tokens, offsets, tokens.max(initial=0) + 1).indptr
+    counts = np.diff([offsets, distinct, bounds, capitals]).T  # each was a running total
 
+    # As `CountVectorizer(analyzer="char")` counts: in lower case, with a run of spaces as one.
     folded = [text.lower() for text in texts]
-    spaces = space[points]
-    doubled = np.flatnonzero(spaces[1:] & spaces[:-1])
-    for row in np.unique(np.searchsorted(bounds, doubled, "right") - 1):
+    is_space = np.strings.isspace(characters)
+    doubled = np.flatnonzero(is_space[1:] & is_space[:-1])
+    for row in np.unique(bounds.searchsorted(doubled, "right") - 1):
         folded[row] = re.sub(r"\s\s+", " ", folded[row])
     points, bounds = code_points(folded)
     return counts.astype(np.float32), tally(points, bounds, points.max(initial=0) + 1)
 
 
 def counted(texts: Texts) -> list[Counts]:
+    """Block by block. Fitting and transforming the same texts counts them once."""
     if not texts.counted:
         for start in range(0, len(texts.cleaned), STATISTICS_BLOCK):
             offsets = texts.corpus.offsets[start : start + STATISTICS_BLOCK + 1]
@@ -71,7 +69,8 @@ class Statistics(Input):
 
     def fit(self, texts: Texts, lexicon: Lexicon, fitting: Fitting) -> None:
         rows = len(texts.cleaned)
-        texts_with = np.bincount(np.concatenate([tallied.indices for _, tallied in counted(texts)]))
+        present = [tallied.indices for _, tallied in counted(texts)]  # a character once for a text
+        texts_with = np.bincount(np.concatenate(present))
         common = np.flatnonzero(texts_with >= RAREST_CHARACTER * rows)
         total = squares = torch.zeros((), dtype=torch.float64)
         for block in counted(texts):
@@ -80,7 +79,7 @@ class Statistics(Input):
             squares = squares + values.square().sum(0, dtype=torch.float64)
         mean = total / rows
         spread = (squares / rows - mean**2).clamp(min=1e-4).sqrt()  # a column may be constant
-        characters = np.pad(common, (COUNT_COLUMNS, 0))
+        characters = np.pad(common, (COUNT_COLUMNS, 0))  # the four counts' columns have none
         lexicon.learned["statistics"] = np.stack([characters, mean, spread], dtype=np.float32)
 
     def transform(self, texts: Texts, words: Words) -> np.ndarray:

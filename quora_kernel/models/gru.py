@@ -10,7 +10,8 @@ from quora_kernel.engine.batch import Cell
 def gru_formula(
     given: Sequence[Tensor], recalled: Sequence[Tensor], memory: Tensor
 ) -> tuple[Tensor, Tensor]:
-    reset, update = (given[0] + recalled[0]).sigmoid(), (given[1] + recalled[1]).sigmoid()
+    reset = (given[0] + recalled[0]).sigmoid()
+    update = (given[1] + recalled[1]).sigmoid()
     new = (given[2] + reset * recalled[2]).tanh()
     state = new + update * (memory - new)
     return state, state

@@ -9,14 +9,11 @@ from quora_kernel.engine.products import affine
 
 
 class Dense(nn.Linear):
-    """The `nn.Linear` for large inputs, and for word vectors and states, which may be in half precision."""
+    """The `nn.Linear` for large inputs, and for word vectors and states, which may have 16 bits."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return affine(
-            inputs,
-            self.weight,
-            self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias,
-        )
+        bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
+        return affine(inputs, self.weight, bias)
 
 
 class WideDropout(nn.Dropout):
@@ -38,36 +35,30 @@ class ChannelDropout(nn.Dropout):
     """
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return (
-            vectors * super().forward(torch.ones_like(vectors[..., :1, :]))
-            if self.training
-            else vectors
-        )
+        if not self.training:
+            return vectors
+        return vectors * super().forward(torch.ones_like(vectors[..., :1, :]))
 
 
 class Attention(nn.Module):
-    """A mean of each question's tokens, weighted by a learned score. Call it on what `batch.padded` returns."""
+    """A mean of a text's tokens, weighted by a learned score. It takes `batch.padded`'s result."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.score = nn.Linear(width, 1, bias=False)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        weights = (
-            self.score(states).mT.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
-        )  # (rows, 1, steps)
+        scores = self.score(states).mT  # (rows, 1, steps)
+        weights = scores.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
         pooled: Tensor = (weights @ states)[:, 0]
         return pooled
 
 
 def take_any_precision(network: nn.Module) -> None:
-    """Let torch's own layers take vectors and states in 16 bits, so that a network runs on any machine."""
+    """Let torch's own layers take inputs of 16 bits, so that a network runs on any machine."""
     for name, layer in network.named_modules():
-        if (
-            type(layer).__module__.startswith("torch")
-            and list(layer.parameters(False))
-            and "directions." not in name
-        ):
+        is_torchs = type(layer).__module__.startswith("torch")
+        if is_torchs and list(layer.parameters(recurse=False)) and "directions." not in name:
             layer.register_forward_pre_hook(widen)
 
 

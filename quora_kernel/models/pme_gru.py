@@ -10,9 +10,8 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 class PmeGru(nn.Module):
     def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
         super().__init__()
-        self.recurrent = Recurrent(
-            GRU_CELL, 128, hidden, nn.Sequential(Dense(embedding_width, 128), nn.ReLU())
-        )
+        projection = nn.Sequential(Dense(embedding_width, 128), nn.ReLU())
+        self.recurrent = Recurrent(GRU_CELL, 128, hidden, projection)
         self.head = nn.Sequential(nn.Linear(2 * hidden, 256), nn.ReLU(), nn.Linear(256, 1))
         for parameter in self.parameters():
             if parameter.dim() == 2:

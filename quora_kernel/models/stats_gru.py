@@ -15,16 +15,21 @@ class StatsGru(nn.Module):
         self.statistics = nn.Sequential(
             nn.Linear(statistics_width, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU()
         )
-        joined = 4 * 2 * hidden + 16
+        joined = 4 * 2 * hidden + 16  # four pools of two directions, and the statistics
         self.head = nn.Sequential(
-            nn.BatchNorm1d(joined), nn.ReLU(), WideDropout(0.25), Dense(joined, 64),
-            nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.1), nn.Linear(64, 1),
-        )  # fmt: skip
+            nn.BatchNorm1d(joined),
+            nn.ReLU(),
+            WideDropout(0.25),
+            Dense(joined, 64),
+            nn.BatchNorm1d(64),
+            nn.ReLU(),
+            nn.Dropout(0.1),
+            nn.Linear(64, 1),
+        )
 
     def forward(self, batch: Batch) -> Tensor:
-        states = batch.read(
-            self.recurrent
-        )  # for plain PyTorch, batch.padded(states) gives a tensor and a mask
+        # For plain PyTorch, batch.padded(states) gives a tensor and a mask.
+        states = batch.read(self.recurrent)
         pools = batch.pool(states)  # max, mean, first and last, each (rows, 2 * hidden)
         logits: Tensor = self.head(torch.cat([*pools, self.statistics(batch.statistics)], 1))
         return logits[:, 0]

@@ -29,7 +29,9 @@ class WholeTexts(Input):
 
 def classifier_epochs(fit: Fit, device: str, pacer: object) -> Iterator[Epoch]:
     encoded = np.load(fit.files["texts"]).tobytes().split(BETWEEN_TEXTS)
-    labels, rows, held_out = fit.labels, fit.training_rows(), fit.held_out()
+    labels = fit.labels
+    rows = fit.training_rows()
+    held_out = fit.held_out()
 
     def texts_of(rows: np.ndarray) -> list[str]:
         return [encoded[row].decode() for row in rows.tolist()]
@@ -51,9 +53,9 @@ def classifier_epochs(fit: Fit, device: str, pacer: object) -> Iterator[Epoch]:
         places = places[np.argsort(labels[fit.wanted[places]], kind="stable")]
         splits = math.ceil(CROSS_FITS * len(places) / len(rows))
         for split in range(splits):
-            left_out = fit.wanted[places[split::splits]]
-            other = trained_on(np.setdiff1d(rows, left_out))
-            wanted[places[split::splits]] = probabilities_of(other, texts_of(left_out))
+            some = places[split::splits]
+            other = trained_on(np.setdiff1d(rows, fit.wanted[some]))
+            wanted[some] = probabilities_of(other, texts_of(fit.wanted[some]))
 
     is_sound = all(np.isfinite(part).all() for part in parts)
     loss = fit.task.scores(labels[sample], seen)["loss"] if is_sound else math.nan

@@ -41,7 +41,8 @@ def cbow_steps(*arrays: Array) -> None:
     width = table.shape[1]
     zero = rate.spread(0).like(0)
     for text in loop(offsets.shape[0] - 1):
-        first, end = offsets[text], offsets[text + 1]
+        first = offsets[text]
+        end = offsets[text + 1]
         for place in loop(end, start=first):
             for unit in loop(width, LANES):
                 total = Variable(zero)
@@ -105,7 +106,7 @@ def train_fasttext(corpus: Corpus, width: int, epochs: int) -> tuple[np.ndarray,
     # In a small text, the usual rate would thin out the ordinary words as well as the commonest.
     total = int(counts.sum())
     rarity = max(SUBSAMPLING * total, min(total / 2, 1000)) / counts.clip(1)
-    chance = (np.sqrt(rarity) + rarity) * (counts > 0)
+    chance = np.where(counts, np.sqrt(rarity) + rarity, 0)
     shares = counts**0.75 * (5e5 / np.sum(counts**0.75))
     noise = np.repeat(np.arange(len(counts)), np.ceil(shares).astype(int))
 
@@ -168,6 +169,7 @@ class FastText(Option):
 
     def add_inputs(self, features: Features) -> None:
         for member, inputs in features.inputs.items():
-            width, epochs = member.method.fasttext_width, member.method.fasttext_epochs
-            if width:
-                inputs["block 2: fastText"] = FastTextBlock(width, epochs)
+            method = member.method
+            if method.fasttext_width:
+                block = FastTextBlock(method.fasttext_width, method.fasttext_epochs)
+                inputs["block 2: fastText"] = block

@@ -36,8 +36,8 @@ def summed_vectors(dataset: Dataset, rows: np.ndarray) -> Tensor:
     starts = lengths.cumsum(0) - lengths
     blocks = dataset.embedding.blocks
     sums = [nn.functional.embedding_bag(tokens, block, starts, mode="sum") for block in blocks]
-    size = lengths[:, None]
-    return torch.cat([torch.cat(sums, 1).float() / size.sqrt(), size.log(), size**0], 1)
+    scaled = torch.cat(sums, 1).float() / lengths[:, None].sqrt()
+    return torch.column_stack([scaled, lengths.log(), torch.ones(len(rows))])
 
 
 def logistic_regression(columns: Tensor, labels: Tensor) -> Tensor:
@@ -55,7 +55,9 @@ def logistic_regression(columns: Tensor, labels: Tensor) -> Tensor:
 
 def pilot_chances(fit: Fit) -> np.ndarray:
     """For each training row, the chance that an epoch draws it if it is not flagged."""
-    dataset, labels, rows = fit.dataset("cpu"), fit.labels, fit.training_rows()
+    dataset = fit.dataset("cpu")
+    labels = fit.labels
+    rows = fit.training_rows()
     classes = [np.random.default_rng(0).permutation(rows[labels[rows] == one]) for one in (0, 1)]
     sample = np.concatenate([own[:PILOT_ROWS] for own in classes])
     weights = logistic_regression(summed_vectors(dataset, sample), torch.from_numpy(labels[sample]))
@@ -79,7 +81,8 @@ def drawn_rows(chances: np.ndarray, labels: np.ndarray, seed: int, epoch: int) -
 
 
 def sample_easy_rows(model: Model) -> None:
-    chances, loss = model.dataset.arrays["chances"], model.loss
+    chances = model.dataset.arrays["chances"]
+    loss = model.loss
     labels = model.labels.cpu().numpy()
     model.rows_in = partial(drawn_rows, chances.cpu().numpy(), labels, model.seed)
     model.loss = lambda logits, rows: loss(logits - chances[rows].log(), rows)

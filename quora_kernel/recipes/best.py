@@ -1,4 +1,4 @@
-"""Four kinds of small network, each trained as `sprint` is and on other vectors, and a little TF-IDF."""
+"""Four kinds of small network, trained as `sprint` is on different vectors, and a little TF-IDF."""
 
 from dataclasses import replace
 

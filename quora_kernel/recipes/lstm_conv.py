@@ -1,6 +1,7 @@
 """After the 1st place (discussion 80568).
 
-Ten LSTMs read one weighted sum of GloVe and Paragram. Their ranks are averaged, and the top 7.3% are flagged.
+Ten LSTMs read one weighted sum of GloVe and Paragram. Their ranks are averaged, and the top 7.3%
+are flagged.
 """
 
 from quora_kernel.models.lstm_conv import LstmConv

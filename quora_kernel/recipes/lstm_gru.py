@@ -1,6 +1,7 @@
 """After the 3rd place (discussion 80495).
 
-A GRU reads an LSTM's states. One model has GloVe beside wiki-news, and the other GloVe beside Paragram.
+A GRU reads an LSTM's states. One model has GloVe beside wiki-news, and the other GloVe beside
+Paragram.
 """
 
 from dataclasses import replace

@@ -1,6 +1,7 @@
-"""After the 10th place, by tks (github.com/tks0123456789/kaggle-Quora): F1 0.70964 on the private leaderboard.
+"""After the 10th place, by tks (github.com/tks0123456789/kaggle-Quora).
 
-Each of six GRUs reads another pair of the four vector files, and predicts with a moving average of its weights.
+It scored F1 0.70964 on the private leaderboard. Each of six GRUs reads another pair of the four
+vector files, and predicts with a moving average of its weights.
 """
 
 from quora_kernel.models.pme_gru import PmeGru

@@ -1,7 +1,7 @@
 """The accuracy of the 2nd place's six models, in a small part of their time.
 
-Four small GRUs read the embedding's principal components. A pilot finds the sincere questions that are
-obviously so, and those sit most epochs out.
+Four small GRUs read the embedding's principal components. A pilot finds the sincere questions that
+are obviously so, and those sit most epochs out.
 """
 
 from quora_kernel.models.max_gru import MaxGru

@@ -1,4 +1,7 @@
-"""Logistic regression on the TF-IDF of words and characters. It is weak alone, and errs unlike the networks."""
+"""Logistic regression on the TF-IDF of words and characters.
+
+It is weak alone, and errs unlike the networks.
+"""
 
 from quora_kernel.models.tfidf import TfidfRegression
 from quora_kernel.settings import Method, Recipe, RunSettings

@@ -27,9 +27,11 @@ def allowed_cores(wanted: int = 0) -> int:
 
 def usable_devices(settings: KernelSettings, clock: Clock) -> list[str]:
     """The GPUs that work, or else the CPU. torch counts a card even if it has no code for it."""
-    count = max(torch.cuda.device_count(), settings.device == "cuda")
+    if settings.device == "cpu":
+        return ["cpu"]
+    least = 1 if settings.device == "cuda" else 0  # so that the log says why there is none
     devices = []
-    for index in range(0 if settings.device == "cpu" else count):
+    for index in range(max(torch.cuda.device_count(), least)):
         device = f"cuda:{index}"
         try:
             gru = torch.nn.GRU(8, 8).to(device, torch.float16)

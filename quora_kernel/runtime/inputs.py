@@ -1,4 +1,4 @@
-"""Where the competition's files are, and the data sets and models that are attached beside them."""
+"""Where the competition's files are, and the data sets and models attached beside them."""
 
 import os
 import re
@@ -29,26 +29,26 @@ def walk_input(
     """Subfolders share `branches` evenly, so that a bushy data set can't use up the search."""
     with suppress(PermissionError), os.scandir(folder) as listing:
         entries = list(islice(listing, MOST_ENTRIES + 1 if route else None))
-        if not route or len(entries) <= MOST_ENTRIES:
-            yield folder.resolve(), route
-            names = [
-                entry.name
-                for entry in entries
-                if not entry.name.startswith(".") and os.path.isdir(entry)
-            ]
-            for name in names if len(route) < DEEPEST_FOLDER and len(names) <= branches else ():
+        if route and len(entries) > MOST_ENTRIES:
+            return
+        yield folder.resolve(), route
+        names = [one.name for one in entries if os.path.isdir(one) and not one.name.startswith(".")]
+        if len(route) < DEEPEST_FOLDER and len(names) <= branches:
+            for name in names:
                 yield from walk_input(folder / name, (*route, name), branches // len(names))
 
 
 def input_folders(given: str) -> dict[Path, tuple[str, ...]]:
-    """`given` or else Kaggle's mounts, and the folders below, the nearest first. Each has the names that lead to it."""
+    """`given` or else Kaggle's mounts, and the folders below, the nearest first.
+
+    Each has the names that lead to it.
+    """
     searched = [given] if given else KAGGLE_MOUNTS
-    roots = {root.resolve() for name in searched if (root := Path(name).expanduser()).is_dir()}
-    found = [pair for root in roots for pair in walk_input(root, (), MOST_BRANCHES)]
+    roots = {Path(name).expanduser().resolve() for name in searched}
+    found = [one for root in roots if root.is_dir() for one in walk_input(root, (), MOST_BRANCHES)]
     if not found:
-        raise KernelError(
-            f"there is no folder {' or '.join(searched)}; attach the data, or name it with --input"
-        )
+        remedy = "attach the data, or name it with --input"
+        raise KernelError(f"there is no folder {' or '.join(searched)}; {remedy}")
     folders: dict[Path, tuple[str, ...]] = {}
     for folder, route in sorted(found, key=lambda pair: (len(pair[1]), pair[1])):
         folders.setdefault(folder, route)  # links may lead to it again
@@ -58,29 +58,26 @@ def input_folders(given: str) -> dict[Path, tuple[str, ...]]:
 def find_input(
     given: str, needed: Sequence[Sequence[str]], last_choice: Sequence[Path] = ()
 ) -> Path:
-    """The folder that has the needed files: a competition's own before a data set's, and then the nearest.
+    """The folder with the needed files: a competition's before a data set's, and then the nearest.
 
     `needed` has groups of names or patterns, and one of each group must be there.
     """
-    if given and len(missing_files(meant := Path(given).expanduser(), needed)) < len(needed):
-        folders: dict[Path, tuple[str, ...]] = {
-            meant: ()
-        }  # it has some of them, so nothing below takes its place
-    else:
-        folders = input_folders(given)
-    fitting = sorted(
+    meant = Path(given).expanduser()
+    has_some = given and len(missing_files(meant, needed)) < len(needed)
+    folders = {meant: ()} if has_some else input_folders(given)  # then none below takes its place
+    missing = {folder: missing_files(folder, needed) for folder in folders}
+    closest = min(missing, key=lambda folder: len(missing[folder]))
+    if missing[closest]:
+        raise KernelError(f"{closest}: missing {', '.join(missing[closest])}")
+    (rank, best), *others = sorted(
         ((folder in last_choice, route[:1] != ("competitions",), len(route)), folder)
         for folder, route in folders.items()
-        if not missing_files(folder, needed)
+        if not missing[folder]
     )
-    if not fitting:
-        closest = min(folders, key=lambda folder: len(missing_files(folder, needed)))
-        raise KernelError(f"{closest}: missing {', '.join(missing_files(closest, needed))}")
-    if len(fitting) > 1 and fitting[0][0] == fitting[1][0]:
-        raise KernelError(
-            f"both {fitting[0][1]} and {fitting[1][1]} fit; choose with --input or the setting `input`"
-        )
-    return fitting[0][1]
+    if others and others[0][0] == rank:
+        remedy = "choose with --input or the setting `input`"
+        raise KernelError(f"both {best} and {others[0][1]} fit; {remedy}")
+    return best
 
 
 def table_names(stem: str) -> list[str]:
@@ -102,20 +99,19 @@ def model_folders(given_input: str) -> dict[Path, tuple[str, ...]]:
 
 
 def find_model(name: str, given_input: str) -> str:
-    """The folder `name`; or else a model of the input that is called so, in its latest version; or else the name."""
+    """The folder `name`; or the latest version of an input's model of that name; or the name."""
     if Path(name).expanduser().is_dir():
         return str(Path(name).expanduser().resolve())
 
     def letters(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower())  # Kaggle's slugs change or drop the punctuation
 
-    wanted, found = {letters(name), letters(Path(name).name)}, []
+    wanted = {letters(name), letters(Path(name).name)}
+    found = []
     for folder, route in model_folders(given_input).items():
         version = int(folder.name) if folder.name.isdecimal() else 0
         for place, part in enumerate(route):
-            with_variation = part + "".join(
-                route[place + 2 : place + 3]
-            )  # bert/pytorch/large-cased
-            if wanted & {letters(part), letters(with_variation)}:
+            variation = "".join(route[place + 2 : place + 3])  # bert/pytorch/large-cased
+            if wanted & {letters(part), letters(part + variation)}:
                 found.append((len(route) - place, -version, str(folder)))
     return min(found)[-1] if found else name

@@ -8,11 +8,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from quora_kernel.runtime.errors import KernelError
 
@@ -25,25 +25,29 @@ LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
 UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
 
 
+def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    members = [one for one in archive.namelist() if not re.search(r"^__MACOSX/|/$", one)]
+    names = [one for one in members if name in ("", Path(one).name)]
+    if not names:
+        raise FileNotFoundError(f"{archive.filename}: the archive is empty")
+    if len(names) > 1:
+        raise KernelError(f"{archive.filename}: holds both {names[0]} and {names[1]}; keep one")
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # a password, or Windows' Deflate64
+        raise KernelError(f"{archive.filename}: {error}; unpack it first") from None
+
+
 @contextmanager
-def open_packed(path: Path, name: str = "") -> Iterator[IO[bytes]]:
+def open_packed(path: Path, name: str = "") -> Iterator[Any]:
     """A plain file or a .gz; or of a .zip, the member called `name`, or else its only one."""
     try:
-        with ExitStack() as stack:
-            if path.suffix != ".zip":
-                yield stack.enter_context((gzip.open if path.suffix == ".gz" else open)(path, "rb"))  # type: ignore[arg-type]
-                return
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            members = [one for one in archive.namelist() if not re.search(r"^__MACOSX/|/$", one)]
-            if not (names := [one for one in members if name in ("", Path(one).name)]):
-                raise FileNotFoundError(f"{path}: the archive is empty")
-            if len(names) > 1:
-                raise KernelError(f"{path}: holds both {names[0]} and {names[1]}; keep one")
-            try:
-                member = stack.enter_context(archive.open(names[0]))
-            except RuntimeError as error:  # a password, or Windows' Deflate64
-                raise KernelError(f"{path}: {error}; unpack it first") from None
-            yield member
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(path) as archive, open_member(archive, name) as member:
+                yield member
+        else:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                yield file
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise KernelError(f"{path}: the archive is corrupt or cut short ({error})") from None
 
@@ -57,11 +61,13 @@ def open_table(path: Path) -> Iterator[IO[str]]:
 
 
 def checked_lines(path: Path, file: IO[str]) -> Iterator[str]:
-    number, line = 0, ""
+    number = 0
+    line = ""
     for following in iter(partial(file.readline, LONGEST_ROW), ""):
         if following == "\r\n" and line.endswith("\r"):
             continue  # the rest of a CR CR LF, which ends one line
-        number, line = number + 1, following
+        number += 1
+        line = following
         if len(line) == LONGEST_ROW:
             raise KernelError(
                 f"{path}, line {number}: longer than the limit of {LONGEST_ROW:,} characters"
@@ -176,7 +182,8 @@ def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, lis
     """Each key's line and its cells of `columns`, in the file's order."""
     rows: dict[str, tuple[int, list[str]]] = {}
     for line, (name, *cells) in read_rows(path, (key, *columns)):
-        if not (name := name.strip()):
+        name = name.strip()
+        if not name:
             raise KernelError(f"{path}, line {line}: the {key} is empty")
         if name in rows:
             raise KernelError(

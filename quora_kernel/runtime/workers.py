@@ -45,9 +45,11 @@ def attempt(job: Callable[..., object], /, **arguments: Any) -> tuple[Any, Failu
     try:
         return job(**arguments), None
     except KernelError as error:
-        message, cause = str(error), error.__cause__
+        message = str(error)
+        cause = error.__cause__
     except Exception as error:
-        message, cause = f"{type(error).__name__}: {error}", error
+        message = f"{type(error).__name__}: {error}"
+        cause = error
     frames = traceback.extract_tb(cause.__traceback__ if cause else None)[1:]
     calls = [(one.filename, one.lineno, one.name) for one in frames if not is_library(one.filename)]
     return None, (message, calls[-6:])

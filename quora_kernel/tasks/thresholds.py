@@ -93,7 +93,8 @@ def choose_cut(threshold: Threshold, test: np.ndarray, known: Scored) -> tuple[f
     is_shifted = not 1 / PLAIN_SHIFT < shift < PLAIN_SHIFT
     cut = cut_for(threshold, scores if is_shifted else test)
 
-    reached, best = f1(labels, scores > cut), best_cut(labels, scores)[1]
+    reached = f1(labels, scores > cut)
+    _, best = best_cut(labels, scores)
     rows = "held-out" if unseen else "training"
     remark = f"the threshold scores F1 {reached:.3f} on {rows} rows, and the best {best:.3f}"
     if threshold.guarded and best - reached > MISFIT:

@@ -1,6 +1,6 @@
 """One model's arrays on its device, and the batches that are cut from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -55,24 +55,22 @@ class Dataset:
         if not self.counts:  # a column of zeros, so that networks need no special case
             self.counts = [torch.zeros(len(self.lengths), 1, device=self.device)]
         self.widths = [sum(part.shape[1] for part in parts) for parts in (blocks, self.counts)]
-        self.augment: Callable[[Tensor], Tensor] = torch.asarray  # of a training batch's tokens
+        self.augment = lambda tokens: tokens  # of a training batch
 
-    def steps_for(self, length: np.ndarray | int) -> np.ndarray:
+    def steps_for(self, length: Any) -> Any:
         """With fixed padding, how far a text is padded depends on its own length alone."""
-        return np.asarray(
-            round_up(length, self.method.train_length if self.method.fixed_padding else 1)
-        )
+        return round_up(length, self.method.train_length) if self.method.fixed_padding else length
 
     def window(self, rows: Tensor, cap: int, keep: str) -> Window:
         """With at most `cap` tokens of each text."""
-        tokens, offsets = self.arrays["tokens"], self.arrays["offsets"]
-        first = offsets[rows][:, None]
-        whole = offsets[rows + 1][:, None] - first
+        tokens = self.arrays["tokens"]
+        first = self.arrays["offsets"][rows, None]
+        whole = self.arrays["offsets"][rows + 1, None] - first
         kept = whole.clamp(max=cap)
-        step = torch.arange(int(self.steps_for(cap)), device=self.device)
-        head = 0 if keep == "end" else kept if keep == "start" else kept // 2
-        places = first + step + (step >= head) * (whole - kept)
-        ids = tokens.take(places.clamp(max=len(tokens) - 1)) * (step < kept)
+        step = torch.arange(self.steps_for(cap), device=self.device)
+        head = {"end": 0, "start": kept, "both": kept // 2}[keep]  # tokens before the cut
+        places = first + torch.where(step < head, step, step + whole - kept)
+        ids = tokens.take(places.clamp(max=len(tokens) - 1)).masked_fill(step >= kept, 0)
         statistics = torch.cat([part.index_select(0, rows) for part in self.counts], 1)
         return Window(ids, kept[:, 0].clamp(min=1), statistics.float())
 
@@ -81,7 +79,8 @@ class Dataset:
 
         They are random by default, since batches of one length train worse.
         """
-        method, lengths = self.method, self.lengths
+        method = self.method
+        lengths = self.lengths
 
         def longest_first(rows: np.ndarray) -> Any:
             return rows[np.argsort(-lengths[rows], kind="stable")]

@@ -96,14 +96,15 @@ class Dispatcher:
         return max(resting, key=lambda fit: (seconds(fit), fit is own), default=None)
 
     def hand_out(self, worker: Worker, trainer: Trainer) -> None:
-        if not (fit := self.next_fit(worker)):
+        fit = self.next_fit(worker)
+        if not fit:
             return
         fit.state = "training"
         new_fit: tuple[Any, ...] = ()
         if self.held.get(worker) is not fit or not worker.is_running():
-            # Spare cores go by the model and not by the worker, as threads change a sum's last bits.
+            # Spare cores go by the model, not the worker, as threads change a sum's last bits.
             each, spare = divmod(self.cores, len(self.places))
-            threads = max(1, each + (fit.member.number <= spare))
+            threads = each + 1 if fit.member.number <= spare else max(each, 1)
             progress = self.fits.index(fit), fit.epochs_done, fit.checkpoint
             new_fit = *progress, self.places[worker], threads, worker.counter
             worker.counter.write_bytes(bytes(8))
@@ -143,7 +144,8 @@ class Dispatcher:
     def report(self, fit: Fit) -> None:
         if fit.state == "diverged":
             return self.give_up(f"{named([fit])} left out: diverged")
-        member, epoch = fit.member, fit.epochs[-1]
+        member = fit.member
+        epoch = fit.epochs[-1]
         point = {"model": member.number, "epoch": fit.epochs_done, "loss": epoch.loss}
         line = f"{named([fit])} ({member.method.name}): "
         line += f"epoch {fit.epochs_done:.3g} of {member.method.epochs}, loss {epoch.loss:.4f}"
@@ -166,11 +168,12 @@ class Dispatcher:
         trainer = Trainer(self.fits, clock.deadline)
         rows = len(self.fits[0].training_rows())
         epochs = sum(fit.member.method.epochs for fit in self.fits)
-        began, predicting = time.monotonic(), 0.0
+        began = time.monotonic()
+        predicting = 0.0
         changed: list[Fit] = []
         with clock.progress("training", rows * epochs) as show:
             while time.monotonic() < clock.cutoff:
-                # Before files are written, so that no worker waits. Those with a model choose first.
+                # Before files are written, so that no worker waits. One with a model goes first.
                 idle = [worker for worker in self.places if worker not in self.jobs.values()]
                 training = self.in_state("training")
                 for worker in sorted(idle, key=lambda one: self.held.get(one) not in training):

@@ -84,7 +84,9 @@ class Fit:
             self.state = "stopped"
         else:
             self.state = "training" if self.epochs_left() else "finished"
-        for old in self.epochs[: -len(self.member.method.epoch_weights)][-1:]:
+        weighted = len(self.member.method.epoch_weights)
+        if len(self.epochs) > weighted:  # free what will not be read again
+            old = self.epochs[-weighted - 1]
             old.wanted = None
             old.checkpoint = b""
 

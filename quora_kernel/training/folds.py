@@ -1,4 +1,4 @@
-"""Which rows are kept out of training. It is the same in every run, so that two runs can be compared."""
+"""Which rows are kept out of training. Every run chooses the same, so that two can be compared."""
 
 from collections.abc import Sequence
 
@@ -12,25 +12,23 @@ from quora_kernel.runtime.errors import KernelError
 def assign_folds(
     texts: Sequence[str], labels: np.ndarray, folds: int = 0, holdout: float = 0
 ) -> np.ndarray:
-    """Each labelled row's fold, from 1. A holdout is fold 1, and rows that are never kept out have 0.
+    """Each labelled row's fold, from 1. A holdout is fold 1, and the rows beside it have 0.
 
-    Each class is spread evenly, and equal questions stay together, or a model would be scored on rows
-    that it has learned. scikit-learn's StratifiedGroupKFold does the same in minutes at full size.
+    Each class is spread evenly. Equal texts stay together, or a model would be scored on rows that
+    it has learned. scikit-learn's StratifiedGroupKFold does the same in minutes at full size.
     """
     if not (folds or holdout):
         return np.zeros(len(labels), np.int16)
     plain = pc.utf8_normalize(pa.array(texts[: len(labels)], pa.large_string()), "NFD")
     group = pc.utf8_lower(pc.utf8_trim_whitespace(plain)).dictionary_encode().indices.to_numpy()
-    sizes, place = np.bincount(group), np.empty(group.max() + 1)
+    sizes = np.bincount(group)
+    group_labels = 2 * np.bincount(group, labels) >= sizes
+    place = np.empty(len(sizes))  # from 0 to 1, among the shuffled rows of the group's class
     for label in (0, 1):
-        own = np.random.default_rng(0).permutation(
-            np.flatnonzero((2 * np.bincount(group, labels) >= sizes) == label)
-        )
+        own = np.random.default_rng(0).permutation(np.flatnonzero(group_labels == label))
         place[own] = (sizes[own].cumsum() - sizes[own] / 2) / max(sizes[own].sum(), 1)
-    fold_of: np.ndarray = (1 + place[group] * folds if folds else place[group] < holdout).astype(
-        np.int16
-    )
+    fold_of = np.array(1 + place * folds if folds else place < holdout, np.int16)[group]
     if len(np.unique(2 * fold_of + labels)) < 2 * max(folds, 2):
         parts = f"each of {folds} folds" if folds else f"a holdout of {holdout:g} and in the rest"
         raise KernelError(f"{len(sizes):,} distinct questions can't put both classes in {parts}")
-    return fold_of
+    return np.asarray(fold_of)

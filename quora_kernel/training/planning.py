@@ -66,9 +66,8 @@ def prepare(features: Features, kit: Kit, fitting: Fitting) -> dict[Member, dict
     """Fit the features to the texts, and give each member the files of its arrays."""
     clock = fitting.clock
     mapper = partial(map_on_workers, fitting.workers, clock)
-    texts = features.rules.parse(
-        fitting.texts, features.methods, mapper, partial(clock.stage, "tokens")
-    )
+    timed = partial(clock.stage, "tokens")
+    texts = features.rules.parse(fitting.texts, features.methods, mapper, timed)
     if not len(texts.corpus.tokens):
         raise KernelError("clean leaves nothing of any text")
     for option in kit.options:
@@ -88,7 +87,8 @@ def plan_fits(
     recipe: Recipe, questions: Questions, fold_of: np.ndarray, kit: Kit, fitting: Fitting
 ) -> list[Fit]:
     """Each is to predict the test rows and, with none held out, some rows that it trained on."""
-    run, labels = recipe.run, questions.labels
+    run = recipe.run
+    labels = questions.labels
     wanted = np.arange(len(labels), len(questions.texts))
     if not fold_of.any() or run.averaging == "rank":  # ranks need company, however small the test
         seen = np.random.default_rng(0).permutation(len(labels))[:SEEN_ROWS]

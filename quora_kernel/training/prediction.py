@@ -1,6 +1,7 @@
 """Networks' logits. Rows are batched by length, which no prediction depends on."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -30,21 +31,21 @@ def cut_into_batches(dataset: Dataset, lengths: np.ndarray) -> Iterator[np.ndarr
 @torch.no_grad()
 def predict(networks: Sequence[nn.Module], dataset: Dataset, rows: np.ndarray) -> list[Tensor]:
     """Each network's logits for the rows, in fp32 on the CPU."""
-    cap, keep = dataset.method.predict_length, dataset.method.keep
-    if cap == "auto":
-        cap, keep = LONGEST_TEXT, "both"
-    lengths = dataset.lengths[rows].clip(max=cap)
+    if not len(rows):
+        return [torch.zeros(0) for _ in networks]
+    method = dataset.method
+    if method.predict_length == "auto":
+        method = replace(method, predict_length=LONGEST_TEXT, keep="both")
+    lengths = dataset.lengths[rows].clip(max=method.predict_length)
     parts = list(cut_into_batches(dataset, lengths))
     logits: list[list[Tensor]] = [[] for _ in networks]
     for start in range(0, len(parts), SHARED_BATCHES):
-        windows = [
-            dataset.window(torch.from_numpy(rows[part]).to(dataset.device), lengths[part[0]], keep)
-            for part in parts[start : start + SHARED_BATCHES]
-        ]
+        windows = []
+        for part in parts[start : start + SHARED_BATCHES]:
+            on_device = torch.from_numpy(rows[part]).to(dataset.device)
+            windows.append(dataset.window(on_device, lengths[part[0]], method.keep))
         batches = dataset.engine(windows, dataset.embedding)
         for network, own in zip(networks, logits, strict=True):
             own += map(network, batches)
-    if not parts:
-        return [torch.zeros(0) for _ in networks]
     _, places = np.unique(np.concatenate(parts), return_index=True)
     return [torch.cat(own).float().cpu()[places] for own in logits]

@@ -28,16 +28,18 @@ def submit(fits: Sequence[Fit], questions: Questions, run: Run) -> dict[str, Any
         for name in PREDICTION_FILES:
             (run.folder / name).unlink(missing_ok=True)
         return {}
-    first, labels, tests = fits[0], questions.labels, len(questions.test_qids)
-    settings, task = first.run, first.task
+    first = fits[0]
+    task = first.task
+    tests = len(questions.test_qids)
     predictions = {fit.member: fit.probabilities("wanted") for fit in fits}
-    test, seen = np.split(average(predictions, settings.averaging), [tests])
+    test, seen = np.split(average(predictions, first.run.averaging), [tests])
     rows, held_out = out_of_fold(fits)
     if len(rows):
-        known = Scored(labels[rows], held_out)
+        known = Scored(first.labels[rows], held_out)
     else:  # a classifier gives these rows what it would give them unseen
-        known = Scored(labels[first.wanted[tests:]], seen, not any(map(Fit.is_network, fits)))
-    facts = task.decide(settings, test, known)
+        unseen = not any(map(Fit.is_network, fits))
+        known = Scored(first.labels[first.wanted[tests:]], seen, unseen)
+    facts = task.decide(first.run, test, known)
 
     if (run.folder / "model/model.json").exists():  # it is not the one behind the new files
         set_aside(run.folder, ["model"], run.aside)
@@ -47,12 +49,13 @@ def submit(fits: Sequence[Fit], questions: Questions, run: Run) -> dict[str, Any
         columns = oof_columns(questions, first.fold_of, rows)
         write_csv(run.folder / "oof.csv", columns | task.oof_columns(questions, rows, held_out))
         scores = task.held_out_scores(known, facts) | {"rows": len(rows)}
-        facts["out_of_fold" if settings.folds else "holdout"] = scores
+        facts["out_of_fold" if first.run.folds else "holdout"] = scores
     return facts
 
 
 def training_facts(run: Run, dispatcher: Dispatcher, questions: Questions) -> dict[str, Any]:
-    fits, first = dispatcher.fits, dispatcher.fits[0]
+    fits = dispatcher.fits
+    first = fits[0]
     rows = [len(first.training_rows()), len(first.wanted) + len(first.held_out())]
     rates = {
         name: dict(zip(("train", "predict"), rows / costs, strict=True))

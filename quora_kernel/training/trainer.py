@@ -35,14 +35,19 @@ class Pacer:
         self.share = np.memmap(counter, np.float64) if counter else np.zeros(1)  # that is done
         self.predicts = True  # whether the epoch is to end with the wanted rows
 
+    def start_timing(self, share: float) -> None:
+        self.began = instants()
+        self.untimed = share
+
     def paced(self, batches: Sequence[Any], epoch: int) -> Iterator[Any]:
-        self.began, self.untimed = instants(), 0.0
-        predicting = PREDICT_COST * self.rows_to_predict / len(batches[0][0]) / len(batches)
+        self.start_timing(0)
+        epoch_rows = len(batches[0][0]) * len(batches)
+        predicting = PREDICT_COST * self.rows_to_predict / epoch_rows  # in epochs
         for step, batch in enumerate(batches, 1):
             yield batch
             self.share[0] = step / len(batches)
             if step == 1 < len(batches):  # it may have had to compile
-                self.began, self.untimed = instants(), self.share[0]
+                self.start_timing(self.share[0])
                 continue
             is_late = time.monotonic() + predicting * self.epoch_seconds()[0] > self.deadline
             if step >= self.step_limit or (is_late and (epoch or step >= LEAST_STEPS)):

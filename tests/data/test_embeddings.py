@@ -127,9 +127,10 @@ def test_unknown_words_get_random_vectors(file_block, unknown, distinct):
     assert len(np.unique(table[3:], axis=0)) == distinct
 
 
-def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(file_block):
+def test_vectors_that_cover_nothing_or_differ_in_width_are_refused(file_block, tmp_path):
     with pytest.raises(KernelError, match=r"wiki-news has vectors for only 0.0%"):
         file_block(FileBlock(("wiki-news",), (1.0,), ("exact",), "zero"))
+    put(tmp_path, "wiki-news", b"both 1 2 3\n")
     with pytest.raises(KernelError, match="one width"):
         file_block(FileBlock(("glove", "wiki-news"), (1.0, 1.0), ("exact",), "zero"))
 

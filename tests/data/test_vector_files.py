@@ -1,5 +1,7 @@
 import gzip
+import unicodedata
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -78,7 +80,7 @@ KEYS = st.text(
     st.characters(exclude_categories=["Cs", "Cc", "Cf"], exclude_characters=" "),
     min_size=1,
     max_size=6,
-)
+).map(partial(unicodedata.normalize, "NFC"))
 
 
 @given(

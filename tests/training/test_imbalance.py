@@ -30,7 +30,7 @@ def test_the_pilots_regression_is_scikit_learns():
     rng = np.random.default_rng(0)
     columns = np.column_stack([rng.normal(size=(600, 5)), np.ones(600)]).astype(np.float32)
     labels = (columns[:, 0] - columns[:, 1] + rng.logistic(size=600) > 1).astype(np.int8)
-    theirs = LogisticRegression(C=1 / (pilot.RIDGE * columns.var(0, ddof=1).mean()), tol=1e-8)
+    theirs = LogisticRegression(alpha=pilot.RIDGE * columns.var(0, ddof=1).mean(), tol=1e-8)
     theirs.fit(columns[:, :-1], labels)
     ours = pilot.logistic_regression(torch.from_numpy(columns), torch.from_numpy(labels))
     assert ours.numpy() == pytest.approx([*theirs.coef_[0], *theirs.intercept_], abs=1e-3)

@@ -49,7 +49,7 @@ def test_a_tiny_test_set_is_judged_as_in_a_large_one(published, test, flagged):
 
 def test_a_threshold_that_the_user_wrote_is_kept_with_a_warning():
     cut, remark = chosen(0.36, scored(9000, shift=-6, seed=1)[1], scored(9000, shift=-6))
-    assert (cut, remark[:24]) == (0.36, "WARNING: threshold 0.36 ")
+    assert (cut, remark[:29]) == (0.36, "WARNING: the threshold scores")
 
 
 def test_an_undertrained_run_submits_at_another_threshold_and_says_so(

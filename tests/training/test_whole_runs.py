@@ -54,11 +54,11 @@ def test_prediction_reads_a_text_whole_and_past_the_limit_both_of_its_ends(run_o
         for row, sign in enumerate(SIGNED)
     ]
     some, many = filler(400, 0), filler(1500, 0)
-    tests = [f"{some} {many}", f"{many} rude {many}", f"{many} {many}"]
+    tests = [f"nice {some}", f"nice {many} rude {many}", f"nice {many} {many}"]
     tests += [f"{some} rude {some}", f"rude {many}", f"{many} rude"]
-    probabilities = run_on(texts, SIGNED, tests, "sprint", ["nice", "rude", *FILLER], pca_width=0)[
-        "probabilities"
-    ]
+    settings = {"pca_width": 0, "easy_below": 0, "epochs": 8, "learning_rate": 0.05}
+    record = run_on(texts, SIGNED, tests, "sprint", ["nice", "rude", *FILLER], **settings)
+    probabilities = record["probabilities"]
     assert probabilities[1] == pytest.approx(probabilities[2])
     assert probabilities[3:].min() > probabilities[:3].max() + 0.3
 

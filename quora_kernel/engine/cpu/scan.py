@@ -2,7 +2,8 @@
 
 Texts go through it TILE at a time, each tile from its first token to its last. A step
 multiplies the tile's states by the recurrent weights in registers, and applies the cell's formula
-while the product is still in the first-level cache. The weights' gradient is one product at the end.
+while the product is still in the first-level cache. The weights' gradient is one product at the
+end.
 """
 
 from __future__ import annotations
@@ -108,7 +109,8 @@ def scan_forward(cell: Cell, *arrays: Array) -> None:
         carried = goes_on[step] > 0
         multiply_tile(products, here, states, here, panels)
         for row in loop(tokens.shape[1]):
-            word, next_word = words[step, row], words[coming, row]
+            word = words[step, row]
+            next_word = words[coming, row]
             token = tokens[step, row]
             for unit in loop(hidden, LANES):
                 given = [Term(inputs[word, way, gate, unit]) for gate in gates]
@@ -141,8 +143,10 @@ def scan_backward(cell: Cell, *arrays: Array) -> None:
         coming = (step - 1).where(step > 0, 0)
         carried = goes_on[step] > 0
         for row in loop(tokens.shape[1]):
-            word, next_word = words[step, row], words[coming, row]
-            token, next_token = tokens[step, row], tokens[coming, row]
+            word = words[step, row]
+            next_word = words[coming, row]
+            token = tokens[step, row]
+            next_token = tokens[coming, row]
             here = step * TILE + row
             real = d_outputs.shape[0] > token
             slot = slots[word]

@@ -33,8 +33,8 @@ def arithmetic(on_indices: str, on_floats: str) -> Callable[[Value, Any], Value]
     def apply(self: Value, other: Any) -> Value:
         operands = self.code, self.like(other).code
         if self.code.type == FLOATS:
-            return Value(self.builder, getattr(self.builder, on_floats)(*operands, flags=FAST_MATH))
-        return Value(self.builder, getattr(self.builder, on_indices)(*operands))
+            return self.emit(on_floats, *operands, flags=FAST_MATH)
+        return self.emit(on_indices, *operands)
 
     return apply
 
@@ -43,14 +43,16 @@ class Value:
     """An index, a vector of floats, or the outcome of comparing two."""
 
     def __init__(self, builder: Any, code: Any) -> None:
-        self.builder, self.code = builder, code
+        self.builder = builder
+        self.code = code
 
     def like(self, other: Any) -> Value:
-        return (
-            other
-            if isinstance(other, Value)
-            else Value(self.builder, ir.Constant(self.code.type, other))
-        )
+        if isinstance(other, Value):
+            return other
+        return Value(self.builder, self.code.type(other))
+
+    def emit(self, instruction: str, *operands: Any, **options: Any) -> Value:
+        return Value(self.builder, getattr(self.builder, instruction)(*operands, **options))
 
     __add__ = __radd__ = arithmetic("add", "fadd")
     __mul__ = __rmul__ = arithmetic("mul", "fmul")
@@ -59,45 +61,38 @@ class Value:
     __mod__ = arithmetic("srem", "frem")
 
     def __gt__(self, other: Any) -> Value:
-        compare = (
-            self.builder.fcmp_ordered if self.code.type == FLOATS else self.builder.icmp_signed
-        )
-        return Value(self.builder, compare(">", self.code, self.like(other).code))
+        compare = "fcmp_ordered" if self.code.type == FLOATS else "icmp_signed"
+        return self.emit(compare, ">", self.code, self.like(other).code)
 
     def where(self, condition: Value, other: Any) -> Value:
         """As in torch: this value if the condition holds, or else the other."""
-        return Value(
-            self.builder, self.builder.select(condition.code, self.code, self.like(other).code)
-        )
+        return self.emit("select", condition.code, self.code, self.like(other).code)
 
     def spread(self) -> Value:
         """A number, in every lane of a vector."""
-        number = (
-            self.builder.sitofp(self.code, FLOATS.element) if self.code.type == INDEX else self.code
-        )
-        first = self.builder.insert_element(ir.Constant(FLOATS, None), number, INDEX(0))
-        return Value(
-            self.builder, self.builder.shuffle_vector(first, first, ir.Constant(INTS, None))
-        )
+        number = self.code
+        if number.type == INDEX:
+            number = self.builder.sitofp(number, FLOATS.element)
+        first = self.builder.insert_element(FLOATS(None), number, INDEX(0))
+        return self.emit("shuffle_vector", first, first, INTS(None))
 
     def sum(self) -> Value:
         """Of a vector's lanes, in every lane."""
-        for distance in (8, 4, 2, 1)[LANES == 8 :]:
-            partners = ir.Constant(INTS, [lane ^ distance for lane in range(LANES)])
-            self = self + Value(
-                self.builder, self.builder.shuffle_vector(self.code, self.code, partners)
-            )
-        return self
+        total = self
+        distance = LANES // 2
+        while distance:
+            partners = INTS([lane ^ distance for lane in range(LANES)])
+            total += self.emit("shuffle_vector", total.code, total.code, partners)
+            distance //= 2
+        return total
 
 
 class Variable:
     """A value that a loop carries from one turn to the next."""
 
     def __init__(self, first: Value) -> None:
-        self.builder, self.slot = (
-            first.builder,
-            cgutils.alloca_once_value(first.builder, first.code),
-        )
+        self.builder = first.builder
+        self.slot = cgutils.alloca_once_value(first.builder, first.code)
 
     def get(self) -> Value:
         return Value(self.builder, self.builder.load(self.slot))
@@ -111,15 +106,15 @@ class Array:
 
     def __init__(self, context: Any, builder: Any, kind: Any, code: Any) -> None:
         array = context.make_array(kind)(context, builder, code)
-        self.builder, self.data = builder, array.data
+        self.builder = builder
+        self.data = array.data
         self.shape = [Value(builder, size) for size in cgutils.unpack_tuple(builder, array.shape)]
         self.held = {"int64": INDEX, "float32": FLOATS, "uint16": SHORTS}[kind.dtype.name]
 
     def address(self, index: Any, kind: Any) -> Any:
         offset = self.shape[0].like(0)
-        for size, place in zip(
-            self.shape, index if isinstance(index, tuple) else [index], strict=True
-        ):
+        places = index if isinstance(index, tuple) else [index]
+        for size, place in zip(self.shape, places, strict=True):
             offset = offset * size + place
         return self.builder.bitcast(self.builder.gep(self.data, [offset.code]), kind.as_pointer())
 
@@ -131,35 +126,36 @@ class Array:
         return Value(builder, code)
 
     def __setitem__(self, index: Any, value: Value) -> None:
-        builder, code = self.builder, value.code
-        if self.held == SHORTS:  # rounded to the nearest
-            code = builder.trunc(
-                builder.lshr(builder.add(builder.bitcast(code, INTS), INTS(0x8000)), INTS(16)),
-                SHORTS,
-            )
+        builder = self.builder
+        code = value.code
+        if self.held == SHORTS:
+            rounded = builder.add(builder.bitcast(code, INTS), INTS(0x8000))
+            code = builder.trunc(builder.lshr(rounded, INTS(16)), SHORTS)
         builder.store(code, self.address(index, self.held), align=2)
 
     def prefetch(self, *index: Any) -> None:
         """Start to bring these numbers into the cache."""
-        byte, hint = ir.IntType(8), ir.IntType(32)
+        byte = ir.IntType(8)
+        hint = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), hint, hint, hint])
         fetch = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0i8")
         self.builder.call(fetch, [self.address(index, byte), hint(0), hint(3), hint(1)])
 
     def spread(self, *index: Any) -> Value:
         """One fp32, or two neighbours in bf16, in every lane."""
-        return Value(
-            self.builder, self.builder.load(self.address(index, FLOATS.element), align=2)
-        ).spread()
+        number = self.builder.load(self.address(index, FLOATS.element), align=2)
+        return Value(self.builder, number).spread()
 
 
 def add_pair_products(total: Value, left: Value, right: Value) -> Value:
-    """Each lane of `left` and of `right` holds two bf16 numbers. LLVM's own name for this differs by version."""
+    """Each lane of `left` and of `right` holds two bf16 numbers.
+
+    It is assembly, since LLVM's own name for this differs by version.
+    """
     binding.initialize_native_asmparser()
-    kind, operands = ir.FunctionType(FLOATS, [FLOATS] * 3), [total.code, left.code, right.code]
-    return Value(
-        total.builder, total.builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, False)
-    )
+    kind = ir.FunctionType(FLOATS, [FLOATS] * 3)
+    operands = [total.code, left.code, right.code]
+    return total.emit("asm", kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, False)
 
 
 def rational_tanh(x: Value) -> Value:
@@ -173,18 +169,16 @@ def rational_tanh(x: Value) -> Value:
 
 
 def loop(stop: Value, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
-    with cgutils.for_range_slice(stop.builder, stop.like(start).code, stop.code, INDEX(step)) as (
-        index,
-        _,
-    ):
+    first = stop.like(start).code
+    with cgutils.for_range_slice(stop.builder, first, stop.code, INDEX(step)) as (index, _):
         yield Value(stop.builder, index)
 
 
 def as_array(given: Any) -> np.ndarray:
     if isinstance(given, Tensor):
-        given = (given.view(torch.uint16) if given.dtype == torch.bfloat16 else given).numpy(
-            force=True
-        )
+        if given.dtype == torch.bfloat16:
+            given = given.view(torch.uint16)
+        given = given.numpy(force=True)
     return np.ascontiguousarray(given)
 
 
