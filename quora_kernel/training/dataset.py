@@ -1,6 +1,6 @@
 """One model's arrays on its device, and the batches that are cut from them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -55,7 +55,7 @@ class Dataset:
         if not self.counts:  # a column of zeros, so that networks need no special case
             self.counts = [torch.zeros(len(self.lengths), 1, device=self.device)]
         self.widths = [sum(part.shape[1] for part in parts) for parts in (blocks, self.counts)]
-        self.augment = lambda tokens: tokens  # of a training batch
+        self.augment: Callable[[Tensor], Tensor] = lambda tokens: tokens  # of a training batch
 
     def steps_for(self, length: Any) -> Any:
         """With fixed padding, how far a text is padded depends on its own length alone."""
@@ -68,7 +68,7 @@ class Dataset:
         whole = self.arrays["offsets"][rows + 1, None] - first
         kept = whole.clamp(max=cap)
         step = torch.arange(self.steps_for(cap), device=self.device)
-        head = {"end": 0, "start": kept, "both": kept // 2}[keep]  # tokens before the cut
+        head = {"end": 0, "start": cap, "both": cap // 2}[keep]  # tokens before the cut
         places = first + torch.where(step < head, step, step + whole - kept)
         ids = tokens.take(places.clamp(max=len(tokens) - 1)).masked_fill(step >= kept, 0)
         statistics = torch.cat([part.index_select(0, rows) for part in self.counts], 1)

@@ -39,11 +39,10 @@ def counted(fits: Sequence[Fit]) -> list[Fit]:
 
 def out_of_fold(fits: Sequence[Fit]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that some of the fits have left out, and the average of those fits for each."""
-    rows, averages = [], []
+    averages = np.full(len(fits[0].labels), np.nan)
     for fold in {fit.member.fold for fit in fits}:
         own = [fit for fit in fits if fit.member.fold == fold]
         predictions = {fit.member: fit.probabilities("held_out") for fit in own}
-        rows.append(own[0].held_out())
-        averages.append(average(predictions, own[0].run.averaging))
-    order = np.argsort(np.concatenate(rows))
-    return np.concatenate(rows)[order], np.concatenate(averages)[order]
+        averages[own[0].held_out()] = average(predictions, own[0].run.averaging)
+    rows = np.flatnonzero(~np.isnan(averages))
+    return rows, averages[rows]

@@ -2,9 +2,11 @@
 
 import io
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ from quora_kernel.training.loop import optimizer_for, schedule_for
 
 AVERAGE_UPDATES = 10  # of the weights' moving average, in an epoch
 STATEFUL = ("network", "optimizer", "schedule", "scaler")  # a model's parts in a checkpoint
+RowLoss = Callable[[Tensor, Tensor], Tensor]  # of logits, and the rows that they are for
 
 
 def new_network(member: Member, widths: list[int], dtype: torch.dtype, device: str) -> nn.Module:
@@ -61,8 +64,8 @@ class Model:
         if isinstance(method.loss, nn.Module):
             method.loss.to(device)
         criterion = method.loss or partial(fit.task.loss, method=method)
-        self.loss = lambda logits, rows: criterion(logits.float(), labels[rows])
-        self.rows_in = lambda epoch: fit.training_rows()
+        self.loss: RowLoss = lambda logits, rows: criterion(logits.float(), labels[rows])
+        self.rows_in: Callable[[int], np.ndarray] = lambda epoch: fit.training_rows()
         for adjust in fit.adjustments:
             adjust(self)
 

@@ -82,12 +82,21 @@ def test_a_rank_gives_way_to_another_share_of_positives_among_the_test_rows(rate
     assert "the rank is replaced" in remark
 
 
-@pytest.mark.parametrize("rows", [300, 20_000])
-def test_a_rank_flags_next_to_nothing_of_a_test_set_with_no_positives(rows):
+@pytest.mark.parametrize(("rows", "most"), [(300, 0.035), (20_000, 0.005)])
+def test_a_rank_flags_next_to_nothing_of_a_test_set_with_no_positives(rows, most):
     labels, test = scored(rows, seed=1)
     test = test[labels == 0]
     cut, _ = chosen("auto:rank:0.93", test, scored(9000))
-    assert np.mean(test > cut) < 0.035
+    assert np.mean(test > cut) < most
     assert np.mean(test > chosen("rank:0.93", test, scored(9000))[0]) == pytest.approx(
         0.07, abs=0.01
     )
+
+
+def test_on_held_out_rows_a_misfit_gives_way_to_the_cut_that_is_tuned_on_them():
+    held_out = Scored(*scored(9000, shift=-6))
+    labels, test = scored(20_000, shift=-6, seed=1)
+    cut, remark = choose_cut(parse_threshold("auto:0.36"), test, held_out)
+    assert cut == choose_cut(parse_threshold("tuned"), test, held_out)[0]
+    assert f1(labels, test > cut) > best_cut(labels, test)[1] - 0.02
+    assert "on held-out rows" in remark

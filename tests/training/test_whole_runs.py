@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 from quora_kernel.runtime.output import write_csv
+from quora_kernel.training.model import Model
 from quora_kernel.workbench.api import load_recipe, run_recipe
 from tests.support import QUICK, column, probabilities_in
 
@@ -113,3 +114,25 @@ def test_every_part_of_a_blend_has_a_model_however_few_are_asked_for(demo, in_pr
     settings = QUICK | {"input": str(demo), "output": str(tmp_path), "epochs": 1}
     record = run_recipe(load_recipe("stats-gru+pme-ema+tfidf", settings=settings))
     assert (record["members"], record["models_used"]) == (["stats-gru", "pme-ema", "tfidf"], 3)
+
+
+def test_models_that_move_between_workers_give_what_those_that_stay_do(
+    demo, in_process, tmp_path, monkeypatch
+):
+    built = []
+
+    def counted_model(fit, device):
+        built.append(fit.member.number)
+        return Model(fit, device)
+
+    def probabilities(cores):
+        built.clear()
+        places = {"input": str(demo), "output": str(tmp_path)}
+        run_recipe(load_recipe(settings=QUICK | places | {"models": 3, "cores": cores}))
+        return probabilities_in(tmp_path).tolist()
+
+    monkeypatch.setattr("quora_kernel.training.trainer.Model", counted_model)
+    staying = probabilities(cores=1)
+    assert built == [1, 2, 3]
+    assert probabilities(cores=2) == staying
+    assert len(built) > 3
