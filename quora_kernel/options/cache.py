@@ -1,6 +1,7 @@
 """Keeps what is slow to fit, the word vectors above all, for the next run on the same texts."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from quora_kernel.data.look_up import look_up
 from quora_kernel.data.packing import subwords_of
 from quora_kernel.data.texts import Texts
 from quora_kernel.data.vector_files import read_vectors, vector_path
-from quora_kernel.options.fasttext import train_fasttext
 from quora_kernel.runtime.digests import digest, text_digest
 from quora_kernel.runtime.store import Store
 from quora_kernel.settings import VECTOR_FILES
@@ -48,7 +48,8 @@ class Cache(Option):
         files = {*VECTOR_FILES, *(file for method in features.methods for file in method.files)}
         paths = [vector_path(fitting.folder, file).resolve() for file in sorted(files)]
         stamps = [(one, one.stat().st_size, one.stat().st_mtime) for one in paths if one.exists()]
-        makers = read_vectors, look_up, train_fasttext, subwords_of, lexicon.fit, lexicon.wanted
+        makers: list[Any] = [read_vectors, look_up, subwords_of, lexicon.fit, lexicon.wanted]
+        makers += [one.fit for one in features.inputs_to_fit() if one.stage == "fasttext"]
         words, tokens, offsets = texts.corpus
         arrays = tokens.tobytes(), offsets.tobytes()
         key = digest(text_digest(*makers), repr((stamps, lexicon.steps)), " ".join(words), *arrays)

@@ -154,3 +154,11 @@ print(LANES, cpu_has("avx512bf16"))
     command = [sys.executable, "-c", code]
     printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | limit, text=True)
     assert printed == "8 False\n"
+
+
+def test_an_empty_text_reads_the_paddings_vector_on_both_engines():
+    table, ids, lengths = questions(9)
+    ids[-1] = 0
+    ragged, padded = (lay_out(one, table, ids, lengths).padded()[0] for one in ("ragged", "padded"))
+    assert ragged.equal(padded)
+    assert ragged[-1, 0].equal(table[0])

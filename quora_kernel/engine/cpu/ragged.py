@@ -104,11 +104,11 @@ def ragged_engine(windows: Sequence[Window], embedding: Embedding) -> list[Ragge
     is_used = np.zeros(len(embedding.word_ids), bool)
     for window in windows:
         is_used[window.tokens.numpy()] = True
+    is_used[0] = not all(window.tokens[:, 0].all() for window in windows)  # by an empty text
     used = np.flatnonzero(is_used)
     row_of = np.empty(len(is_used), np.int64)
     row_of[used] = np.arange(len(used))
-    if len(used) > 64:
-        used = np.resize(used, round_up(len(used), 64))  # or `affine` would copy them to pad them
+    used = np.resize(used, round_up(len(used), 64))  # or `affine` would copy them to pad them
     vectors = [embedding.vectors(some) for some in torch.from_numpy(used).split(4096)]
     shared = SharedWords(torch.cat(vectors) if len(vectors) > 1 else vectors[0], row_of)
     return [RaggedBatch(window, embedding, shared, window is windows[-1]) for window in windows]
