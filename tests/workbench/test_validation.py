@@ -19,12 +19,12 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.workers import Worker
 from quora_kernel.workbench.api import ablate, build, cross_validate, load_recipe, open_study, score
-from quora_kernel.workbench.catalogue import migrated
 from quora_kernel.workbench.cli import main
-from quora_kernel.workbench.validation import running
+from quora_kernel.workbench.old_settings import current_parts
+from quora_kernel.workbench.validation import running, staleness
 from quora_kernel.workbench.validation.ablation import published_ablations
 from quora_kernel.workbench.validation.rules import rule_for, thresholds_from_others
-from quora_kernel.workbench.validation.saved import members_of
+from quora_kernel.workbench.validation.saved import one_fold_of
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference
 from tests.support import QUICK, ROOT, column, record_in, run
@@ -85,9 +85,7 @@ def test_only_missing_or_stale_fits_are_made_again(
     assert np.array_equal(resumed.probabilities, study.probabilities)
 
     def reused(recipe=RECIPE, folds=3, flip=False):
-        validation = running.Validation(
-            [recipe], folder / "input", output, folds, [Worker(tmp_path)]
-        )
+        validation = running.Validation(recipe, folder / "input", output, folds, [Worker(tmp_path)])
         validation.questions.labels[0] ^= flip
         return sum(path.exists() for fold in validation.plan(recipe) for path in fold)
 
@@ -95,18 +93,16 @@ def test_only_missing_or_stale_fits_are_made_again(
         RECIPE.changed({key: value})
         for key, value in (("hidden", 9), ("flags", False), ("seed", 7))
     ]
-    assert [reused(), reused(folds=4), reused(flip=True), *map(reused, changed)] == [
-        6,
-        0,
-        0,
-        0,
-        0,
-        0,
-    ]
-    monkeypatch.setattr("quora_kernel.models.pme_gru.PmeGru.forward", None)
     assert reused() == 6
-    monkeypatch.setattr("quora_kernel.training.step.AVERAGE_UPDATES", 5)
-    assert reused() == 0
+    assert [reused(folds=4), reused(flip=True), *map(reused, changed)] == [0] * 5
+
+    package = shutil.copytree(ROOT / "quora_kernel", tmp_path / "quora_kernel")
+    monkeypatch.setattr(staleness, "PACKAGE", package)
+    before = staleness.code_digest()
+    (package / "workbench/cli.py").write_text("")
+    assert staleness.code_digest() == before
+    (package / "training/loop.py").write_text("")
+    assert staleness.code_digest() != before
 
 
 def test_another_study_and_an_edited_file_are_set_aside_and_still_open(
@@ -147,27 +143,10 @@ def test_the_commands_leave_what_stacking_needs_and_keep_an_ablation(
     own_demo, in_process, tmp_path, capsys
 ):
     settings = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
-    common = [
-        "--input",
-        str(own_demo),
-        "--output",
-        str(tmp_path / "out"),
-        "--folds",
-        "2",
-        "--set",
-        *settings,
-    ]
-    main(
-        [
-            "cv",
-            "--recipe",
-            "stats-gru+pme-ema",
-            "--tune-weights",
-            *common,
-            "models=2",
-            "pme-ema.learning_rate=1e-7",
-        ]
-    )
+    common = ["--input", str(own_demo), "--output", str(tmp_path / "out"), "--folds", "2"]
+    common += ["--set", *settings]
+    blend = ["--recipe", "stats-gru+pme-ema", "--tune-weights"]
+    main(["cv", *blend, *common, "models=2", "pme-ema.learning_rate=1e-7"])
     assert column(tmp_path / "out/oof.csv", "qid") == column(own_demo / "train.csv", "qid")
     test = pd.read_csv(tmp_path / "out/test-probabilities.csv")
     assert roc_auc_score(pd.read_csv(own_demo / "solution.csv").target, test.probability) > 0.9
@@ -215,9 +194,10 @@ def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_f
         "LstmConv",
         "StatsGru",
     ]
-    assert [tuned.settings()[name] for name in study.by_part.index] == [
-        study.recipe.settings()[name] for name in ("pme-ema", "lstm-conv", "stats-gru")
-    ]
+    assert list(study.by_part.index) == ["pme-ema", "lstm-conv", "stats-gru"]
+    unused = {"least_length": 1}  # as the stored lengths are numbers
+    for name in study.by_part.index:
+        assert tuned.settings()[name] | unused == study.recipe.settings()[name] | unused
     assert tuned.run.threshold == study.threshold == "expected-f1"
     assert (
         load_recipe("best", ROOT / "tests/format-1-best/tuned.toml") == tuned != load_recipe("best")
@@ -227,7 +207,7 @@ def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_f
 def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
     path = own_demo / "train.csv"
     labels = np.random.default_rng(0).permutation(column(path, "target"))
-    # A word of its own lets a model learn each row by heart, and each comes twice, so that a leak would show.
+    # Each row has a word of its own to be learned by, and comes twice, so that a leak would show.
     texts = [
         f"{text} {qid}"
         for text, qid in zip(column(path, "question_text"), column(path, "qid"), strict=True)
@@ -263,16 +243,14 @@ def test_an_ablation_tells_a_real_loss_from_noise(validated, in_process):
 
 
 def test_the_luck_of_the_seeds_widens_an_interval():
-    # In each of two folds one model scores 1 and the other 0: a variance of 1/4 a fold, and 1/8 for their mean.
+    # In each fold one model scores 1 and the other 0: a variance of 1/4, and 1/8 for the mean.
     recipe = RECIPE.changed({"threshold": "expected-f1"})
     fold = dict(zip(recipe.members(), np.array([[[0.1, 0.9]], [[0.8, 0.2]]]), strict=True))
-    study = Study(
-        recipe, "expected-f1", np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), [fold, fold], 1
-    )
+    labels, fold_of = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
+    study = Study(recipe, labels, fold_of, [fold, fold], [], 1, False, "expected-f1")
     assert study.seed_luck == pytest.approx((1 / 8, 2))
-    widened = Estimate(1, -2, 4).widened(
-        *[((4 / 2.776) ** 2 / 2, 2)] * 2
-    )  # Student's t, with 4 degrees of freedom
+    noise = (4 / 2.776) ** 2 / 2, 2  # 2.776 is Student's t with 4 degrees of freedom
+    widened = Estimate(1, -2, 4).widened(noise, noise)
     assert (widened.low, widened.high) == pytest.approx((-4, 6), abs=1e-3)
 
 
@@ -316,9 +294,8 @@ def test_the_notebooks_run(name, tmp_path):
 
 
 def test_cv_ignores_the_kernels_own_folds():
-    members = members_of(
-        load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"})
-    )
+    recipe = load_recipe("stats-gru+tfidf", settings={"folds": 5, "threshold": "tuned"})
+    members = one_fold_of(recipe).members()
     assert Counter(member.method.name for member in members) == {"stats-gru": 6, "tfidf": 1}
 
 
@@ -345,7 +322,9 @@ def test_ablations_suit_a_recipe_with_no_files_and_need_the_same_rows(demo, in_p
 
 
 def test_a_settings_file_of_todays_best_is_not_taken_for_the_released_one():
-    assert migrated(["best", "idea.py"], {"stats-gru": {"weight": 1}, "gru": {"weight": 1}}) == [
+    assert current_parts(
+        ["best", "idea.py"], {"stats-gru": {"weight": 1}, "gru": {"weight": 1}}
+    ) == [
         "best",
         "idea.py",
     ]

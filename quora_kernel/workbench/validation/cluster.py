@@ -23,7 +23,8 @@ from quora_kernel.training.trainer import Trainer
 
 def remote_epoch(pickled_fit: bytes, predicts: bool, progress: Any, *contents: bytes) -> Any:
     """The device is chosen here, since a cluster's machines may differ."""
-    fit, copies = pickle.loads(pickled_fit), {}
+    fit = pickle.loads(pickled_fit)
+    copies = {}
     for (name, path), content in zip(fit.files.items(), contents, strict=True):
         copies[name] = Path(distributed.get_worker().local_directory, digest(str(path)))
         if not copies[name].exists():

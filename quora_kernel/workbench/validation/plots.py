@@ -95,9 +95,8 @@ def plot_decisions(study: Study) -> Figure:
     probabilities = study.probabilities
     precision, recall, _ = precision_recall_curve(labels, probabilities, drop_intermediate=True)
     curve.plot(recall, precision, color=INK)
-    hits = labels[study.flagged].sum()
-    flags = max(study.flagged.sum(), 1)
-    curve.plot(hits / labels.sum(), hits / flags, "o", color=ACCENT, label="as flagged")
+    precision, recall = study.precision_and_recall()
+    curve.plot(recall, precision, "o", color=ACCENT, label="as flagged")
     title = f"Average precision {average_precision_score(labels, probabilities):.4f}"
     curve.set(title=title, xlabel="recall", ylabel="precision", ylim=(0, 1.02))
     curve.legend(frameon=False, fontsize="small")

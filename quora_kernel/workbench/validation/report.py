@@ -4,6 +4,7 @@ import html
 import io
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -21,12 +22,16 @@ from quora_kernel.workbench.validation.plots import Figure, plot_changes, plot_d
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
-MISSING_SHOWN, MISTAKES_SHOWN, LONGEST_SHOWN = 20, 15, 400
+MISSING_SHOWN = 20
+MISTAKES_SHOWN = 15
+LONGEST_SHOWN = 400
 LENGTHS = {"up to 8": 8, "9 to 12": 12, "13 to 19": 19, "20 to 31": 31, "over 31": np.inf}
 UNKNOWN_SHARES = {"none": 0, "up to 5%": 0.05, "5 to 10%": 0.1, "10 to 20%": 0.2, "over 20%": 1}
 CLASSES = np.array(["sincere", "insincere"])
 NO_VECTORS = "This recipe reads no word vectors."
 OFFENSIVE = "These are the data's own questions, which may be offensive."
+type Part = str | pd.DataFrame | Figure
+type Sections = dict[str, list[Part]]  # by heading
 
 PAGE = """<!doctype html>
 <html lang="en">
@@ -34,11 +39,13 @@ PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
 <style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }}
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 62rem;
+       margin: 2rem auto; padding: 0 1rem }}
 h2 {{ margin-top: 2.2rem }}
 svg {{ width: 100%; height: auto }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}
-th, td {{ text-align: left; vertical-align: top; padding: .25rem 1.4rem .25rem 0; border-bottom: 1px solid #dde2ea }}
+th, td {{ text-align: left; vertical-align: top; padding: .25rem 1.4rem .25rem 0;
+         border-bottom: 1px solid #dde2ea }}
 td:last-child {{ overflow-wrap: anywhere }}
 .side {{ display: flex; flex-wrap: wrap; gap: 1rem 3rem; align-items: start }}
 </style>
@@ -48,38 +55,39 @@ td:last-child {{ overflow-wrap: anywhere }}
 """
 
 
-def as_html(part: str | pd.DataFrame | Figure) -> str:
+def as_html(part: Part) -> str:
     if isinstance(part, str):
         return f"<p>{html.escape(part)}</p>"
     if isinstance(part, Figure):
-        part.savefig(
-            drawing := io.StringIO(),
-            format="svg",
-            metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]),
-        )
-        return drawing.getvalue()[drawing.getvalue().index("<svg") :]
+        drawing = io.StringIO()
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        part.savefig(drawing, format="svg", metadata=no_metadata)
+        text = drawing.getvalue()
+        return text[text.index("<svg") :]
     shown = part.reset_index() if part.index.name else part
     return str(shown.to_html(index=False, escape=True, border=0, float_format="{:.4f}".format))
 
 
-def page(title: str, sections: Mapping[str, Sequence[str | pd.DataFrame | Figure]]) -> str:
-    """Under each heading, the sentences and figures come first, and then the tables side by side."""
+def page(title: str, sections: Sections) -> str:
+    """Under each heading come the sentences and figures, and then the tables side by side."""
     written = []
     for heading, parts in sections.items():
+        if heading:
+            written.append(f"<h2>{html.escape(heading)}</h2>")
+        written += [as_html(part) for part in parts if not isinstance(part, pd.DataFrame)]
         tables = "".join(as_html(part) for part in parts if isinstance(part, pd.DataFrame))
-        written += [f"<h2>{html.escape(heading)}</h2>"] * bool(heading)
-        written += [
-            *(as_html(part) for part in parts if not isinstance(part, pd.DataFrame)),
-            f'<div class="side">{tables}</div>',
-        ]
+        written.append(f'<div class="side">{tables}</div>')
     return PAGE.format(title=html.escape(title), sections="\n".join(written))
 
 
 def visible(text: str) -> str:
-    """On one line, cut if it is long, and with the characters that would show as nothing spelled out."""
+    """On one line, cut if it is long, and with invisible characters spelled out."""
     text = " ".join(text.split())
-    text = text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}..."
-    unseen = ("Cc", "Cf", "Co", "Cn", *["Mn"] * (len(text) == 1))
+    if len(text) > LONGEST_SHOWN:
+        text = f"{text[:LONGEST_SHOWN]}..."
+    unseen = ["Cc", "Cf", "Co", "Cn"]
+    if len(text) == 1:
+        unseen.append("Mn")  # an accent with no letter
     return "".join(
         f"<U+{ord(one):04X}>" if unicodedata.category(one) in unseen else one for one in text
     )
@@ -117,24 +125,17 @@ def by_group(
     study: Study, name: str, values: np.ndarray, limits: Mapping[str, float]
 ) -> pd.DataFrame:
     """F1 among the rows whose value is up to each limit, and above the one before."""
-    group, rows = np.searchsorted(list(limits.values()), values), []
-    for place, title in enumerate(limits):
-        if (labels := study.labels[group == place]).any():
-            estimate = f1_estimate(labels, study.flagged[group == place])
-            rows.append(
-                (
-                    title,
-                    f"{len(labels):,}",
-                    f"{labels.mean():.1%}",
-                    estimate.value,
-                    estimate.low,
-                    estimate.high,
-                )
-            )
+    groups = np.searchsorted(list(limits.values()), values)
+    rows = []
+    for group, title in enumerate(limits):
+        labels = study.labels[groups == group]
+        if labels.any():
+            estimate = f1_estimate(labels, study.flagged[groups == group])
+            rows.append((title, f"{len(labels):,}", f"{labels.mean():.1%}", *astuple(estimate)))
     return pd.DataFrame(rows, columns=[name, "rows", "insincere", "F1", "low", "high"])
 
 
-def by_kind_of_question(study: Study, coverage: Coverage) -> list[pd.DataFrame]:
+def by_kind_of_question(study: Study, coverage: Coverage) -> list[Part]:
     """A word is unknown if none of the files has it."""
     corpus, *_ = next(coverage.look_ups())
     known = np.any([found for own, _, _, found in coverage.look_ups() if own is corpus], 0)
@@ -155,43 +156,50 @@ def confusion(study: Study) -> pd.DataFrame:
 def listed(
     rows: np.ndarray, study: Study, texts: Sequence[str], qids: Sequence[str], **numbers: np.ndarray
 ) -> pd.DataFrame:
-    return pd.DataFrame({
-        "row": rows,
-        **({"qid": [qids[row] for row in rows]} if any(qids) else {}),
-        "label": CLASSES[study.labels[rows]],
-        **{name: values[rows] for name, values in numbers.items()},
-        "question": [visible(texts[row]) for row in rows],
-    })  # fmt: skip
+    table = pd.DataFrame({"row": rows})
+    if any(qids):
+        table["qid"] = [qids[row] for row in rows]
+    table["label"] = CLASSES[study.labels[rows]]
+    for name, values in numbers.items():
+        table[name] = values[rows]
+    table["question"] = [visible(texts[row]) for row in rows]
+    return table
+
+
+def largest_first(is_wanted: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """The wanted rows, by the size of their gaps."""
+    rows = np.flatnonzero(is_wanted)
+    return rows[np.argsort(-abs(gaps[rows]), kind="stable")]
 
 
 def mistakes(
     study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The sincere questions most surely flagged, and the insincere ones most surely passed."""
-    wrong = np.flatnonzero(study.flagged != study.labels)
-    wrong = wrong[np.argsort(-np.abs(study.probabilities - study.labels)[wrong], kind="stable")]
+    wrong = largest_first(study.flagged != study.labels, study.probabilities - study.labels)
     rows = np.concatenate([wrong[study.labels[wrong] == label][:each] for label in (0, 1)])
     return listed(rows, study, texts, qids, probability=study.probabilities)
 
 
 def study_page(study: Study, questions: Questions, coverage: Coverage) -> str:
-    files = coverage.table()
-    hits = study.labels[study.flagged].sum()
     method = (
-        "Each fold is scored at a threshold chosen on the other folds. The intervals are 95% bootstrap intervals over "
-        "the rows; they leave out the luck of the seeds."
+        "Each fold is scored at a threshold chosen on the other folds. The intervals are 95% "
+        "bootstrap intervals over the rows; they leave out the luck of the seeds."
     )
-    parts = [study.by_part] * (len(study.recipe.methods) > 1)
-    rates = f"Precision is {hits / max(study.flagged.sum(), 1):.4f}, and recall is {hits / study.labels.sum():.4f}."
-    return page(f"{study.recipe.name}: F1 {study.f1.value:.4f}", {
+    rates = "Precision is {:.4f}, and recall is {:.4f}.".format(*study.precision_and_recall())
+    files = coverage.table()
+    kinds = by_kind_of_question(study, coverage) if len(files) else [NO_VECTORS]
+    worst = mistakes(study, questions.texts, qids=questions.train_qids)
+    sections: Sections = {
         "": [study.headline(), method, plot_study(study)],
         "Precision, recall and calibration": [rates, plot_decisions(study), confusion(study)],
         "Threshold rules, and the folds": [study.by_rule, study.by_fold],
-        "Ensemble size, and epochs": [study.by_size, study.by_epoch, *parts],
-        "By length, and by share of unknown words": by_kind_of_question(study, coverage) if len(files) else [NO_VECTORS],
+        "Ensemble size, and epochs": [study.by_size, study.by_epoch, *study.blend_tables()],
+        "By length, and by share of unknown words": kinds,
         "Embedding coverage": [files if len(files) else NO_VECTORS],
-        "The most confident mistakes": [OFFENSIVE, mistakes(study, questions.texts, qids=questions.train_qids)],
-    })  # fmt: skip
+        "The most confident mistakes": [OFFENSIVE, worst],
+    }
+    return page(f"{study.recipe.name}: F1 {study.f1.value:.4f}", sections)
 
 
 def ablation_page(
@@ -201,26 +209,17 @@ def ablation_page(
     changes: Mapping[str, Estimate],
     questions: Questions,
 ) -> str:
-    method = (
-        "Each line is set against the first, on the same folds and seeds. The cost is in CPU time. "
-    )
-    sections: dict[str, list[str | pd.DataFrame | Figure]] = {
-        "": [method + OFFENSIVE, plot_changes(changes), table]
+    method = "Each line is set against the first, on the same folds and seeds."
+    sections: Sections = {
+        "": [f"{method} The cost is in CPU time. {OFFENSIVE}", plot_changes(changes), table]
     }
     for name, other in others.items():
-        moved = np.flatnonzero(other.flagged != study.flagged)
-        moved = moved[
-            np.argsort(-np.abs(other.probabilities - study.probabilities)[moved], kind="stable")
-        ]
-        for verb, is_right in (("fixed", True), ("broke", False)):
-            rows = moved[(other.flagged[moved] == study.labels[moved]) == is_right]
-            shown = listed(
-                rows[:MISTAKES_SHOWN],
-                study,
-                questions.texts,
-                questions.train_qids,
-                before=study.probabilities,
-                after=other.probabilities,
-            )
-            sections[f"{name} {verb} {len(rows):,} questions"] = [shown] * bool(len(rows))
+        numbers = {"before": study.probabilities, "after": other.probabilities}
+        gaps = other.probabilities - study.probabilities
+        moved = largest_first(other.flagged != study.flagged, gaps)
+        is_right = other.flagged[moved] == study.labels[moved]
+        for verb, rows in (("fixed", moved[is_right]), ("broke", moved[~is_right])):
+            first = rows[:MISTAKES_SHOWN]
+            shown = listed(first, study, questions.texts, questions.train_qids, **numbers)
+            sections[f"{name} {verb} {len(rows):,} questions"] = [shown] if len(rows) else []
     return page(f"Against {study.recipe.name}", sections)

@@ -8,8 +8,8 @@ from quora_kernel.runtime.errors import KernelError, nearest
 from quora_kernel.settings import RunSettings, parse_threshold
 from quora_kernel.tasks.thresholds import best_cut, cut_for, f1_curve
 from quora_kernel.training.ensemble import ranks
+from quora_kernel.workbench.validation.out_of_fold import Folds
 
-Folds = Sequence[tuple[np.ndarray, np.ndarray]]  # each fold's labels and probabilities
 CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares
 
 
@@ -43,14 +43,15 @@ RULES: dict[str, Callable[[Folds], float | str]] = {
 
 
 def rule_for(run: RunSettings, wanted: str | None = None) -> str:
-    """By default ranks, which carry over best to models trained on all rows; or the kind that the user wrote.
+    """By default ranks, which carry over best to the kernel; or the kind that the user wrote.
 
-    Taking the rule that scored best would flatter the headline F1, for differences that are mostly noise.
+    Taking the rule that scored best would flatter the headline F1, mostly for noise.
     """
     if wanted is None:
-        if run.cut().guarded or run.cut().kind == "rank":
+        cut = run.cut()
+        if cut.guarded or cut.kind == "rank":
             return "least-loss-rank"
-        return "least-loss" if run.cut().kind == "probability" else "expected-f1"
+        return "least-loss" if cut.kind == "probability" else "expected-f1"
     if wanted not in RULES:
         raise KernelError(
             f"there is no rule {wanted!r} (there are {', '.join(RULES)}){nearest(wanted, RULES)}"

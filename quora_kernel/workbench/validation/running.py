@@ -1,9 +1,10 @@
 """Cross-validation of recipes on the same folds. A saved fit is not made again."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from quora_kernel.tasks.other_data import read_other_data
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.folds import assign_folds
+from quora_kernel.training.kit import Option
 from quora_kernel.training.model import new_network
 from quora_kernel.training.planning import fitting_for, places_for, plan_fits
 from quora_kernel.workbench.check import checked
@@ -54,66 +56,56 @@ def file_digest(path: Path) -> str:
 
 def name_of(fit: Fit) -> str:
     """A digest of all that could change its predictions."""
-    member, method, run = fit.member, fit.member.method, fit.run
+    member, run = fit.member, fit.run
+    method = member.method
     settings = option_values(method) | {"weight": 0}, run.device, run.engine, run.precision
-    first_weights = None
-    if fit.is_network():  # they show what the network reads from files as it is made
+    arrays = {name: file_digest(path) for name, path in fit.files.items()}
+    code = [method.network, method.loss]
+    if fit.is_network():  # a new one shows what it has read from files
         with torch.random.fork_rng([]):
             network = new_network(member, fit.dataset("cpu").widths, torch.float32, "cpu")
-        first_weights = network.state_dict()
-    return digest(
-        code_digest(method.network, method.loss, first_weights),
-        repr(
-            (settings, member.seed, {name: file_digest(path) for name, path in fit.files.items()})
-        ),
-        fit.labels.tobytes(),
-        fit.fold_of.tobytes(),
-    )
+        code.append(network.state_dict())
+        for layer in network.modules():
+            code += [value for name, value in vars(layer).items() if not name.startswith("_")]
+    return code_digest(code, settings, member.seed, arrays, fit.labels, fit.fold_of)
 
 
 class Validation:
     def __init__(
-        self,
-        recipes: Sequence[Recipe],
-        input: Path,
-        output: Path,
-        folds: int,
-        workers: list[Worker],
+        self, recipe: Recipe, input: Path, output: Path, folds: int, workers: list[Worker]
     ) -> None:
-        self.clock, self.output, self.workers, self.folds = Clock(), output, workers, folds
-        for key in ("text_column", "label_column", "positive"):
-            if len({getattr(one.run, key) for one in recipes}) > 1:
-                raise KernelError(
-                    f"the configurations share their rows, so they must agree on {key}"
-                )
-        if folds < 2:
-            raise KernelError(f"folds must be at least 2, not {folds}")
         self.input = str(input)
-        self.questions = read_other_data(recipes[0].changed({"input": self.input}), False)
+        self.output = output
+        self.folds = folds
+        self.workers = workers
+        self.clock = Clock()
+        self.questions = read_other_data(recipe.changed({"input": self.input}), False)
         self.clock.log(f"input in {self.questions.folder}")
         self.fold_of = assign_folds(self.questions.texts, self.questions.labels, folds)
-        self.coverage = Coverage()  # of the recipe that was planned last
 
-    def plan(self, recipe: Recipe) -> Plan:
+    def plan(self, recipe: Recipe, *watchers: Option) -> Plan:
         cache = recipe.run.cache or str(self.output / "prepared")
         local = {"input": self.input, "cache": cache, "save": False, "load": ""}
         recipe = checked(one_fold_of(recipe).changed(local))
         kit = kit_for(recipe)
-        self.coverage = Coverage()
-        watched = replace(kit, options=[*kit.options, self.coverage])
+        kit = replace(kit, options=[*kit.options, *watchers])
         fitting = fitting_for(recipe, self.questions, self.workers, self.clock)
         test = np.arange(len(self.questions.labels), len(self.questions.texts))
         plan: Plan = [{} for _ in range(self.folds)]
-        for fit in plan_fits(recipe, self.questions, self.fold_of, watched, fitting):
+        for fit in plan_fits(recipe, self.questions, self.fold_of, kit, fitting):
             name = name_of(fit)
             for fold, fits in enumerate(plan, 1):
                 seed = fit.member.seed + FOLD_SEEDS * (fold - 1)
                 member = replace(fit.member, fold=fold, seed=seed)
                 own = replace(fit, member=member, wanted=test, adjustments=[], epochs=[])
                 fits[self.output / "fits" / f"{name}-{fold}.csv"] = own
-        if missing := [fit for fits in plan for path, fit in fits.items() if not path.exists()]:
-            for option in kit.options:
-                option.plan(missing, fitting)
+
+        # Options see a fold whole, or a fit would depend on which others are saved already.
+        unfinished = [
+            fit for fits in plan if not all(map(Path.exists, fits)) for fit in fits.values()
+        ]
+        for option in kit.options if unfinished else ():
+            option.plan(unfinished, fitting)
         return plan
 
     def train(self, plans: Sequence[Plan], scheduler: str | None) -> None:
@@ -122,26 +114,26 @@ class Validation:
         self.clock.log(f"{len(paths)} fits to make; {len(fits) - len(paths)} are saved already")
         for device in dict.fromkeys(fit.run.device for fit in paths):
             to_do = [fit for fit in paths if fit.run.device == device]
-            run, members = to_do[0].run, [fit.member for fit in to_do]
-            with (
-                cluster_places(scheduler, self.workers[0].scratch)
-                if scheduler
-                else nullcontext(
-                    places_for(self.workers, usable_devices(run, self.clock), run, members)
-                )
-            ) as places:
+            with self.places(to_do, scheduler) as places:
                 # One thread each, so that a fit is the same whatever else there is to do.
                 dispatcher = Dispatcher(to_do, places, len(places), self.clock, fail, early=False)
-                for changed in dispatcher.train():
-                    for fit in changed:
-                        if fit.state == "finished":
-                            save_fit(paths[fit], fit)
-                            fit.checkpoint, fit.epochs = b"", []
+                for fit in chain.from_iterable(dispatcher.train()):
+                    if fit.state == "finished":
+                        save_fit(paths[fit], fit)
+                        fit.checkpoint = b""
+                        fit.epochs = []
+
+    def places(
+        self, fits: Sequence[Fit], scheduler: str | None
+    ) -> AbstractContextManager[dict[Worker, str]]:
+        if scheduler:
+            return cluster_places(scheduler, self.workers[0].scratch)
+        run = fits[0].run
+        devices = usable_devices(run, self.clock)
+        return nullcontext(places_for(self.workers, devices, run, [fit.member for fit in fits]))
 
     def study(self, recipe: Recipe, plan: Plan, rule: str, tune_weights: bool = False) -> Study:
-        paths = [list(fold) for fold in plan]
-        labels, fold_of = self.questions.labels, self.fold_of - 1
-        return load_study(recipe, rule, labels, fold_of, paths, tune_weights)
+        return load_study(recipe, rule, self.questions.labels, self.fold_of - 1, plan, tune_weights)
 
 
 @contextmanager
@@ -151,15 +143,21 @@ def validating(
     output: str | Path,
     folds: int,
     scheduler: str | None,
+    *watchers: Option,
 ) -> Iterator[tuple[Validation, list[Plan]]]:
     """Yields when every fit is saved, and keeps other runs out of `output` until it ends."""
+    if folds < 2:
+        raise KernelError(f"folds must be at least 2, not {folds}")
+    for key in ("text_column", "label_column", "positive"):
+        if len({getattr(one.run, key) for one in recipes}) > 1:
+            raise KernelError(f"the configurations share their rows, so they must agree on {key}")
     output = Path(output).expanduser()
     count = max(allowed_cores(recipes[0].run.cores), torch.cuda.device_count() + 1)
     with claimed(output), start_workers(count) as workers:
         for worker in workers[:folds]:
             worker.start()  # it imports torch while the texts are read
-        validation = Validation(recipes, Path(input), output, folds, workers)
-        plans = [validation.plan(recipe) for recipe in recipes]
+        validation = Validation(recipes[0], Path(input), output, folds, workers)
+        plans = [validation.plan(recipe, *watchers) for recipe in recipes]
         validation.train(plans, scheduler)
         yield validation, plans
 
@@ -176,10 +174,10 @@ def cross_validate(
     """Train the recipe's models in each fold; save the study, tuned.toml and report.html."""
     recipe = quora_recipe(recipe)
     rule = rule_for(recipe.run, rule)
-    with validating([recipe], input, output, folds, scheduler) as (validation, (plan,)):
+    coverage = Coverage()
+    with validating([recipe], input, output, folds, scheduler, coverage) as (validation, (plan,)):
         study = validation.study(recipe, plan, rule, tune_weights)
-        page = study_page(study, validation.questions, validation.coverage)
-        paths = [list(fold) for fold in plan]
-        save_study(study, paths, validation.questions, page, validation.output)
+        page = study_page(study, validation.questions, coverage)
+        save_study(study, plan, validation.questions, page, validation.output)
     validation.clock.log("done")
     return study

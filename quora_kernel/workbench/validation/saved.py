@@ -3,10 +3,11 @@
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from quora_kernel import __version__
 from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing, write_json
-from quora_kernel.settings import Method, Recipe
+from quora_kernel.settings import Member, Method, Recipe
 from quora_kernel.tasks.binary import BinaryF1
 from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.fit import Fit
@@ -26,15 +27,11 @@ from quora_kernel.workbench.old_settings import current_settings
 from quora_kernel.workbench.own_files import csv_bytes, write_own
 from quora_kernel.workbench.validation.study import Study
 
+Paths = Sequence[Iterable[Path]]  # for each fold, each model's saved fit
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError)
+RELATIVE_PATH_START = re.compile(rb'(?<=["+])(?![/\\]|\w:)(?=[^"+]*\.py["+])')  # in "a+b.py"
 STUDY_FORMAT = 2
-STUDY_FILES = (
-    "study.json",
-    "rows.csv",
-    "tuned.toml",
-    "report.html",
-    "oof.csv",
-    "test-probabilities.csv",
-)
+TEST_FILE = "test-probabilities.csv"
 # About the machine that validated, which a kernel for Kaggle must not inherit.
 LOCAL_SETTINGS = (
     "holdout",
@@ -58,57 +55,57 @@ def one_fold_of(recipe: Recipe) -> Recipe:
 
 
 def save_fit(path: Path, fit: Fit) -> None:
-    epochs = {
-        f"epoch_{number}": fit.probabilities("held_out", number)
-        for number in range(1, len(fit.epochs) + 1)
-    }
-    tables = {
-        path.with_suffix(".test.csv"): csv_bytes(
-            pd.DataFrame({"probability": fit.probabilities("wanted")})
-        ),
-        path: csv_bytes(
-            pd.DataFrame({"row": fit.held_out()} | epochs)
-        ),  # last, since it marks the fit as done
+    held_out = pd.DataFrame({"row": fit.held_out()})
+    for epoch in range(1, len(fit.epochs) + 1):
+        held_out[f"epoch_{epoch}"] = fit.probabilities("held_out", epoch)
+    test = pd.DataFrame({"probability": fit.probabilities("wanted")})
+    # `path` is written last, since it marks the fit as done.
+    tables = {path.with_suffix(".test.csv"): csv_bytes(test), path: csv_bytes(held_out)}
+    facts = {
+        "train_seconds": round(sum(epoch.cpu_seconds for epoch in fit.epochs), 3),
+        "digests": list(map(digest, tables.values())),
     }
     path.parent.mkdir(exist_ok=True)
-    seconds = round(sum(epoch.cpu_seconds for epoch in fit.epochs), 3)
-    write_json(
-        path.with_suffix(".json"),
-        {"train_seconds": seconds, "digests": [*map(digest, tables.values())]},
-    )
+    write_json(path.with_suffix(".json"), facts)
     for file, content in tables.items():
         with replacing(file) as draft:
             draft.write_bytes(content)
 
 
-def load_fit(path: Path, rows: np.ndarray, epochs: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """(epochs, rows) probabilities; those of the test rows, which format 1 lacks; and the seconds of training."""
+class SavedFit(NamedTuple):
+    held_out: np.ndarray  # (epochs, rows) probabilities
+    test: np.ndarray  # empty in format 1
+    seconds: float  # of training
+
+
+def read_fit(path: Path) -> tuple[pd.DataFrame, np.ndarray, float]:
+    facts = json.loads(path.with_suffix(".json").read_bytes())
+    content = path.read_bytes()
+    test = np.zeros(0, np.float32)
+    is_whole = content.endswith(b"\n")
+    if "digests" in facts:  # format 1 has none, and no test rows
+        test_content = path.with_suffix(".test.csv").read_bytes()
+        is_whole = facts["digests"] == [digest(test_content), digest(content)]
+        test = pd.read_csv(io.BytesIO(test_content)).probability.to_numpy(np.float32)
+    if not is_whole:
+        raise ValueError("it is not as it was written")
+    table = pd.read_csv(io.BytesIO(content), index_col="row", dtype={"row": int})
+    return table, test, float(facts["train_seconds"])
+
+
+def load_fit(path: Path, rows: np.ndarray, member: Member) -> SavedFit:
+    epochs = member.method.epochs
     try:
-        facts, content = json.loads(path.with_suffix(".json").read_bytes()), path.read_bytes()
-        test = (
-            path.with_suffix(".test.csv").read_bytes() if "digests" in facts else b"probability\n"
-        )
-        if facts.get(
-            "digests", digests := [digest(test), digest(content)]
-        ) != digests or not content.endswith(b"\n"):
-            raise ValueError("it is not as it was written")
-        table = pd.read_csv(io.BytesIO(content), index_col="row", dtype={"row": int})
-        probabilities = table.to_numpy(np.float32).T
-        if not np.array_equal(table.index, rows) or len(probabilities) != epochs:
-            raise ValueError(
-                f"it should have {epochs} epochs for the {len(rows):,} rows of its fold"
-            )
-        if not ((probabilities >= 0) & (probabilities <= 1)).all():
+        table, test, seconds = read_fit(path)
+        held_out = table.to_numpy(np.float32).T
+        if not np.array_equal(table.index, rows) or len(held_out) != epochs:
+            raise ValueError(f"it should have {epochs} epochs for its fold's {len(rows):,} rows")
+        if not ((held_out >= 0) & (held_out <= 1)).all():
             raise ValueError("it holds something that is no probability")
-        return (
-            probabilities,
-            pd.read_csv(io.BytesIO(test)).probability.to_numpy(np.float32),
-            float(facts["train_seconds"]),
-        )
-    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
-        raise KernelError(
-            f"{path}: damaged ({str(error).strip()}); delete it, and `cv` fits it again"
-        ) from None
+    except DAMAGE as error:
+        cause = str(error).strip()
+        raise KernelError(f"{path}: damaged ({cause}); delete it, and `cv` fits it again") from None
+    return SavedFit(held_out, test, seconds)
 
 
 def load_study(
@@ -116,39 +113,35 @@ def load_study(
     rule: str,
     labels: np.ndarray,
     fold_of: np.ndarray,
-    paths: Sequence[Sequence[Path]],
+    paths: Paths,
     tune_weights: bool,
 ) -> Study:
-    """`paths` has a list for each fold, with a file for each model. Folds count from 0."""
-    loaded = [
-        {
-            member: load_fit(path, np.flatnonzero(fold_of == fold), member.method.epochs)
-            for member, path in zip(one_fold_of(recipe).members(), own, strict=False)
-        }
-        for fold, own in enumerate(paths)
-    ]
-    predictions, tests = (
-        [{member: fit[part] for member, fit in fits.items()} for fits in loaded] for part in (0, 1)
-    )
-    seconds = sum(fit[2] for fits in loaded for fit in fits.values())
-    return Study(recipe, rule, labels, fold_of, predictions, seconds, tests, tune_weights)  # type: ignore[arg-type]
+    """Folds count from 0."""
+    members = one_fold_of(recipe).members()
+    predictions, tests = [], []
+    seconds = 0.0
+    for fold, own in enumerate(paths):
+        rows = np.flatnonzero(fold_of == fold)
+        fits = {one: load_fit(path, rows, one) for one, path in zip(members, own, strict=True)}
+        predictions.append({member: fit.held_out for member, fit in fits.items()})
+        tests.append({member: fit.test for member, fit in fits.items()})
+        seconds += sum(fit.seconds for fit in fits.values())
+    return Study(recipe, labels, fold_of, predictions, tests, seconds, tune_weights, rule)
 
 
-def settings_file(recipe: Recipe, folder: Path, headline: str) -> bytes:
+def settings_file(study: Study, folder: Path) -> bytes:
     """For `build --config`, from `folder`."""
-    settings = {key: value for key, value in recipe.settings().items() if key not in LOCAL_SETTINGS}
+    recipe = study.tuned()
     first = {"recipe": name_from(folder, recipe), "threshold": recipe.run.threshold}
-    usage = "Build with: quora-kernel build --config THIS_FILE" + " --recipe YOUR_FILE.py" * (
-        not first["recipe"]
-    )
-    return f"# {' '.join(headline.split())}\n# {usage}\n{tomli_w.dumps(first | settings)}".encode()
+    settings = {key: value for key, value in recipe.settings().items() if key not in LOCAL_SETTINGS}
+    headline = " ".join(study.headline().split())
+    usage = "Build with: quora-kernel build --config THIS_FILE"
+    if not first["recipe"]:
+        usage += " --recipe YOUR_FILE.py"
+    return f"# {headline}\n# {usage}\n{tomli_w.dumps(first | settings)}".encode()
 
 
-def save_study(
-    study: Study, paths: Sequence[Sequence[Path]], questions: Questions, page: str, folder: Path
-) -> None:
-    """Another study in the folder is set aside whole."""
-    rows = np.arange(len(study.labels))
+def save_study(study: Study, paths: Paths, questions: Questions, page: str, folder: Path) -> None:
     manifest = {
         "format": STUDY_FORMAT,
         "version": __version__,
@@ -157,54 +150,44 @@ def save_study(
         "settings": study.recipe.settings(),
         "rule": study.rule,
         "tune_weights": study.tune_weights,
-        "fits": [[path.relative_to(folder).as_posix() for path in own] for own in paths],
+        "fits": [[f"fits/{path.name}" for path in own] for own in paths],
     }
+    rows = np.arange(len(study.labels))
     scored = BinaryF1().oof_columns(questions, rows, study.probabilities)
+    oof = pd.DataFrame(oof_columns(questions, study.fold_of + 1, rows) | scored)
     files = {
-        "rows.csv": csv_bytes(
-            pd.DataFrame({"row": rows, "fold": study.fold_of + 1, "target": study.labels})
-        ),
-        "oof.csv": csv_bytes(
-            pd.DataFrame(oof_columns(questions, study.fold_of + 1, rows) | scored)
-        ),
-        "tuned.toml": settings_file(study.tuned(), folder, study.headline()),
+        "rows.csv": csv_bytes(oof[["row", "fold", "target"]]),
+        "oof.csv": csv_bytes(oof),
+        "tuned.toml": settings_file(study, folder),
         "report.html": page.encode(),
-        "study.json": (json.dumps(manifest, indent=2) + "\n").encode(),
+        "study.json": f"{json.dumps(manifest, indent=2)}\n".encode(),
     }
     if questions.test_qids:
-        files["test-probabilities.csv"] = csv_bytes(
-            pd.DataFrame(
-                {questions.id_column: questions.test_qids, "probability": study.test_probabilities}
-            )
-        )
-    earlier = folder / "study.json"
-    if aside := write_own(
-        folder,
-        files,
-        STUDY_FILES if earlier.exists() and earlier.read_bytes() != files["study.json"] else (),
-    ):
+        test = {questions.id_column: questions.test_qids, "probability": study.test_probabilities}
+        files[TEST_FILE] = csv_bytes(pd.DataFrame(test))
+    write_result(folder, files, "study.json", [*files, TEST_FILE])
+
+
+def write_result(folder: Path, files: dict[str, bytes], main: str, old: Iterable[str]) -> None:
+    """If the file `main` changes, the folder holds another result, whose `old` files move aside."""
+    earlier = folder / main
+    is_another = earlier.exists() and earlier.read_bytes() != files[main]
+    if aside := write_own(folder, files, old if is_another else ()):
         repoint(aside)
 
 
 def repoint(aside: Path) -> None:
     """Files that were moved two folders down must still find their fits and their recipe's file."""
-    with suppress(
-        FileNotFoundError, ValueError, KeyError, TypeError
-    ):  # a damaged one is kept as it is
+    with suppress(*DAMAGE):  # a damaged one is kept as it is
         manifest = json.loads((aside / "study.json").read_bytes())
-        write_json(
-            aside / "study.json",
-            manifest | {"fits": [[f"../../{name}" for name in own] for own in manifest["fits"]]},
-        )
+        manifest["fits"] = [[f"../../{name}" for name in own] for own in manifest["fits"]]
+        write_json(aside / "study.json", manifest)
     for path in aside.glob("*.toml"):
-        lines = path.read_bytes().splitlines(keepends=True)
-        moved = [
-            re.sub(rb'(?<=["+])(?![/\\]|\w:)(?=[^"+]*\.py["+])', b"../../", one)
-            if one.startswith(b"recipe =")
-            else one
-            for one in lines
+        lines = [
+            RELATIVE_PATH_START.sub(b"../../", line) if line.startswith(b"recipe =") else line
+            for line in path.read_bytes().splitlines(keepends=True)
         ]
-        path.write_bytes(b"".join(moved))
+        path.write_bytes(b"".join(lines))
 
 
 def no_network(*widths: int) -> None:
@@ -218,9 +201,16 @@ class NoClassifier:
 def stand_in(name: str, settings: dict[str, Any]) -> Method:
     """A classifier shows by having no embedding."""
     own = settings if "files" in settings else settings.get(name, {})
-    return Method(
-        name, NoClassifier if own.get("files") == [] and not own["fasttext_width"] else no_network
-    )
+    is_classifier = own.get("files") == [] and not own["fasttext_width"]
+    return Method(name, NoClassifier if is_classifier else no_network)
+
+
+def stored_recipe(manifest: dict[str, Any]) -> Recipe:
+    settings = current_settings(manifest["settings"])
+    methods = [stand_in(name, settings) for name in manifest["methods"]]
+    recipe = Recipe(manifest["recipe"], methods).changed(settings)
+    # Earlier releases gave the last parts no model, if there were too few for all.
+    return replace(recipe, methods=recipe.methods[: len(manifest["fits"][0])])
 
 
 def open_study(folder: str | Path) -> Study:
@@ -229,27 +219,17 @@ def open_study(folder: str | Path) -> Study:
     try:
         manifest = json.loads((folder / "study.json").read_bytes())
         if manifest["format"] > STUDY_FORMAT:
-            raise KernelError(
-                f"{folder}: saved by quora-kernel {manifest['version']}, in a newer format; upgrade"
-            )
-        recipe = Recipe(
-            manifest["recipe"],
-            [stand_in(name, manifest["settings"]) for name in manifest["methods"]],
-        )
+            saver = f"quora-kernel {manifest['version']}"
+            raise KernelError(f"{folder}: saved by {saver}, in a newer format; upgrade")
         rows = pd.read_csv(folder / "rows.csv", dtype=int)
+        labels = rows["target"].to_numpy()
+        fold_of = rows["fold"].to_numpy() - 1
         paths = [[folder / name for name in own] for own in manifest["fits"]]
-        labels, fold_of = rows["target"].to_numpy(), rows["fold"].to_numpy() - 1
         if set(labels) != {0, 1} or set(fold_of) != set(range(len(paths))):
             raise ValueError("rows.csv does not fit study.json")
-        return load_study(
-            recipe.changed(current_settings(manifest["settings"])),
-            manifest["rule"],
-            labels,
-            fold_of,
-            paths,
-            manifest.get("tune_weights", False),
-        )
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise KernelError(
-            f"{folder}: not a whole study ({type(error).__name__}: {str(error).strip()})"
-        ) from None
+        recipe = stored_recipe(manifest)
+        tune_weights = manifest.get("tune_weights", False)
+        return load_study(recipe, manifest["rule"], labels, fold_of, paths, tune_weights)
+    except DAMAGE as error:
+        cause = f"{type(error).__name__}: {str(error).strip()}"
+        raise KernelError(f"{folder}: not a whole study ({cause})") from None

@@ -1,37 +1,40 @@
 """A digest of the source that a user's code reaches, and of the values that it reads.
 
-Libraries count by their names, and this package by all of its files.
+Libraries count by their names, and this package's training code by its files.
 """
 
 import ast
+import copyreg
 import linecache
 import secrets
 import sys
 from collections.abc import Iterator
-from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import joblib
+import psutil
 import torch
 
-from quora_kernel.bundler.symbols import PACKAGE
+from quora_kernel.bundler.source_files import PACKAGE
 from quora_kernel.runtime.digests import digest
 from quora_kernel.runtime.errors import is_library
+from quora_kernel.workbench.user_files import file_of
 
-TRAINING_CODE = ("engine", "models", "options", "tasks", "training")
-
-
-@cache
-def package_digest() -> str:
-    files = [file for folder in TRAINING_CODE for file in (PACKAGE / folder).rglob("*.py")]
-    return digest(*map(Path.read_bytes, sorted(files)))
+TRAINING_CODE = ("data", "engine", "models", "options", "runtime", "tasks", "training")
 
 
-def is_users(file: str | None) -> bool:
-    return bool(file) and not is_library(str(file)) and not Path(str(file)).is_relative_to(PACKAGE)
+def is_users(file: str) -> bool:
+    """A recipe counts as the user's even in this package."""
+    is_ours = Path(file).is_relative_to(PACKAGE) and Path(file).parent.name != "recipes"
+    return bool(file) and not is_ours and not is_library(file)
+
+
+def is_users_class(kind: type) -> bool:
+    """The module of a recipe's file is not in `sys.modules`, and a notebook's has no file."""
+    module = sys.modules.get(kind.__module__)
+    return not module or kind.__module__ == "__main__" or is_users(file_of(module))
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -45,94 +48,134 @@ def definitions(code: CodeType) -> list[ast.AST]:
     """What starts on the code's first line; or nothing if its source is gone or has changed."""
     file = code.co_filename
     linecache.checkcache(file)
-    source = "".join(linecache.getlines(file))
-    if Path(file).is_file() and code not in codes_in(compile(source, file, "exec")):
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return []
+    if Path(file).is_file() and code not in codes_in(compile(tree, file, "exec")):
         return []
     return [
         node
-        for node in ast.walk(ast.parse(source))
+        for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef | ast.Lambda)
         and [*getattr(node, "decorator_list", []), node][0].lineno == code.co_firstlineno
     ]
 
 
-def imported_sources(nodes: list[ast.AST]) -> list[bytes]:
+def files_imported_by(node: ast.AST, file: str) -> Iterator[Path]:
     """What a function imports as it runs can't be followed, so all of that folder counts."""
-    names = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    names += [one.name for node in nodes if isinstance(node, ast.Import) for one in node.names]
-    specs = [find_spec(name.partition(".")[0]) for name in names if name]
-    folders = [Path(str(spec.origin)).parent for spec in specs if spec and is_users(spec.cached)]
-    return [file.read_bytes() for folder in folders for file in sorted(folder.glob("*.py"))]
+    match node:
+        case ast.ImportFrom(str(module), level=0):
+            names = [module]
+        case ast.ImportFrom():
+            yield from Path(file).parents[node.level - 1].rglob("*.py")
+            return
+        case ast.Import(aliases):
+            names = [alias.name for alias in aliases]
+        case _:
+            return
+    for spec in filter(None, (find_spec(name.partition(".")[0]) for name in names)):
+        for folder in filter(is_users, spec.submodule_search_locations or ()):
+            yield from Path(folder).rglob("*.py")
+        if spec.has_location and is_users(str(spec.origin)):
+            yield from Path(str(spec.origin)).parent.glob("*.py")
+
+
+def edited_modules() -> list[Path]:
+    """The user's that may have changed since their import. Workers will run what is on disk."""
+    started = psutil.Process().create_time()
+    files = set(map(file_of, list(sys.modules.values()))) - {file_of(sys.modules["__main__"])}
+    paths = map(Path, filter(is_users, files))
+    return [path for path in paths if path.is_file() and path.stat().st_mtime > started]
 
 
 class Walk:
-    """Describes values in plain data."""
+    """Describes values in plain data, and gathers the files that must count whole."""
 
     def __init__(self) -> None:
-        self.seen: dict[int, tuple[int, object]] = {}
+        self.seen: dict[int, tuple[int, object]] = {}  # a value is kept, so that its id stays its
+        self.files = {file for name in TRAINING_CODE for file in (PACKAGE / name).rglob("*.py")}
+        self.meets_imported = False  # code that workers import, and are not sent
+
+    def note_module(self, name: str) -> None:
+        self.meets_imported |= name != "__main__" and name in sys.modules
+
+    def read(self, value: object, attributes: set[str]) -> object:
+        """Of a module of the user's, only the attributes that the code names."""
+        if not (isinstance(value, ModuleType) and is_users(file_of(value))):
+            return self(value)
+        self.note_module(value.__name__)
+        names = sorted(attributes & vars(value).keys())
+        return [self.read(vars(value)[name], attributes - {name}) for name in names]
 
     def function(self, function: FunctionType) -> object:
         code = function.__code__
+        self.note_module(function.__module__)
         found = definitions(code)
-        if not found:  # a dataclass writes its own special methods; anything else is never reused
-            is_written = code.co_filename.startswith("<") and function.__name__.startswith("__")
-            return function.__name__ if is_written else secrets.token_hex()
+        if not found and not code.co_qualname.startswith("__create_fn__"):  # a dataclass's own
+            return secrets.token_hex()  # so it is never reused
         nodes = [node for definition in found for node in ast.walk(definition)]
-        attributes = sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)})
+        for node in nodes:
+            self.files.update(files_imported_by(node, code.co_filename))
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        names = {node.id for node in nodes if isinstance(node, ast.Name)}
+        names -= {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
 
-        def read(value: object) -> object:
-            if isinstance(value, ModuleType) and is_users(vars(value).get("__file__")):
-                own = [vars(value)[name] for name in attributes if name in vars(value)]
-                return [read(one) for one in own if one is not value]
-            return value
-
-        named = [
-            read(function.__globals__.get(one.id)) for one in nodes if isinstance(one, ast.Name)
-        ]
-        cells = [read(cell.cell_contents) for cell in function.__closure__ or ()]
+        values = [function.__globals__.get(name) for name in sorted(names)]
+        values += [cell.cell_contents for cell in function.__closure__ or ()]
+        values += [function.__defaults__, function.__kwdefaults__]
+        # Only its columns tell a lambda from another on its line.
         columns = [span[2] for span in code.co_positions()] if len(found) > 1 else []
-        sources = list(map(ast.unparse, found)), columns, imported_sources(nodes)
-        return sources, self([named, cells, function.__defaults__, function.__kwdefaults__])
+        sources = list(map(ast.unparse, found))
+        return sources, columns, [self.read(value, attributes) for value in values]
+
+    def members(self, kind: type) -> object:
+        self.note_module(kind.__module__)
+        members = {
+            name: one
+            for name, one in vars(kind).items()
+            if not name.startswith(("__", "_abc")) or callable(one)
+        }
+        members.pop("__annotate_func__", None)
+        return self([members, kind.__bases__])
 
     def __call__(self, value: Any) -> object:
-        if isinstance(value, str | bytes | int | float | None):
+        if isinstance(value, str | int | float | None):
             return value
         if id(value) in self.seen:
-            return self.seen[id(value)][0]
+            return self.seen[id(value)][:1]
         self.seen[id(value)] = len(self.seen), value
         match value:
             case FunctionType() if is_users(value.__code__.co_filename):
                 return self.function(value)
-            case type() if is_users(getattr(sys.modules.get(value.__module__), "__file__", "?")):
-                members = [
-                    (name, one)
-                    for name, one in vars(value).items()
-                    if isinstance(one, FunctionType) or not name.startswith(("__", "_abc"))
-                ]
-                return self([members, value.__bases__])
-            case _ if hasattr(value, "__wrapped__") and not isinstance(value, ModuleType):
-                return self(value.__wrapped__)
-            case FunctionType() | type() | ModuleType():
-                return getattr(value, "__module__", ""), value.__name__
+            case type() if is_users_class(value):
+                return self.members(value)
+            case ModuleType():
+                return value.__name__
+            case object(__wrapped__=wrapped) | property(fget=wrapped):
+                return self(wrapped)
+            case FunctionType() | type():
+                return value.__module__, value.__qualname__
+            case bytes():
+                return digest(value)
             case set() | frozenset():
-                return sorted(repr(self(one)) for one in value)
-            case list() | tuple():
+                return self(sorted(value, key=repr))
+            case _ if type(value) in (list, tuple):
                 return list(map(self, value))
-            case dict():
+            case _ if type(value) is dict:
                 return self(list(value.items()))
-            case partial():
-                return self([value.func, value.args, value.keywords])
-            case property() | MethodType():
-                return self([getattr(value, one, None) for one in ("fget", "__func__", "__self__")])
-            case torch.Tensor():
-                return joblib.hash(value.detach().cpu().double().numpy())
-            case _ if getattr(value, "__dict__", None):
-                return self([type(value), vars(value)])
-        try:
-            return self(type(value)), joblib.hash(value)
-        except Exception:  # a lock, an open file or the like, which can't be pickled
-            return self(type(value))
+            case torch.Tensor() if not torch.nn.parameter.is_lazy(value):
+                return self(value.detach().to_dense().cpu().double().numpy())
+        try:  # by its parts, as a worker is sent them
+            reduce = copyreg.dispatch_table.get(type(value))
+            parts = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:  # a lock, an open file or the like
+            parts = type(value)
+        return self(parts)
 
 
 def code_digest(*values: object) -> str:
-    return digest(package_digest(), repr(Walk()(values)))
+    walk = Walk()
+    description = repr(walk(values))
+    files = walk.files.union(edited_modules() if walk.meets_imported else ())
+    return digest(description, *map(Path.read_bytes, sorted(files)))

@@ -21,11 +21,11 @@ class Estimate:
     high: float
 
     def widened(self, *noises: tuple[float, int]) -> Estimate:
-        """With other, independent noise. Each is a variance, and the degrees of freedom that it was estimated with."""
+        """With other, independent noises. Each is a variance, with its degrees of freedom."""
         variance = sum(own for own, _ in noises)
-        freedom = (
-            variance**2 / sum(own**2 / degrees for own, degrees in noises) if variance else 1
-        )  # Welch's
+        if not variance:
+            return self
+        freedom = variance**2 / sum(own**2 / degrees for own, degrees in noises)  # Welch's
         extra = stats.t.ppf(0.975, freedom) * math.sqrt(variance)
         below, above = (math.hypot(end - self.value, extra) for end in (self.low, self.high))
         return Estimate(self.value, self.value - below, self.value + above)
@@ -37,16 +37,17 @@ class Estimate:
         return format(self)
 
 
+def f1_of_counts(counts: np.ndarray) -> np.ndarray:
+    """For each sample of (sample, label, flagged)."""
+    return np.asarray(2 * counts[:, 1, 1] / (counts[:, 1] + counts[:, :, 1]).sum(1).clip(1))
+
+
 def f1_difference(labels: np.ndarray, flagged: np.ndarray, other: np.ndarray) -> Estimate:
     """The F1 of `flagged` less that of `other`, with both scored on the same resamples."""
     counts = np.bincount(4 * labels + 2 * flagged + other, minlength=8)
     draws = np.random.default_rng(0).multinomial(len(labels), counts / len(labels), RESAMPLES)
     kinds = np.vstack([counts, draws]).reshape(-1, 2, 2, 2)  # (sample, label, flagged, other)
-    first, second = (
-        2 * table[:, 1, 1] / np.maximum(table[:, 1].sum(1) + table[:, :, 1].sum(1), 1)
-        for table in (kinds.sum(3), kinds.sum(2))
-    )
-    differences = first - second
+    differences = f1_of_counts(kinds.sum(3)) - f1_of_counts(kinds.sum(2))
     return Estimate(float(differences[0]), *np.quantile(differences[1:], [0.025, 0.975]).tolist())
 
 
