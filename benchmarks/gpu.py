@@ -1,9 +1,9 @@
-"""Everything that needs a GPU: its tests, and each engine against cuDNN. It needs no input.
+"""Everything that needs a GPU: its tests, and our engine against plain cuDNN. It needs no input.
 
 python -m benchmarks.gpu
 
-The questions are synthetic, with the real ones' lengths and word frequencies, so only the rates mean anything.
-What has not started after eight minutes is left out.
+The questions are synthetic, with the real ones' lengths and word frequencies, so only the rates
+mean anything. What has not started after eight minutes is left out.
 """
 
 import argparse
@@ -23,12 +23,16 @@ from quora_kernel.settings import VECTOR_FILES
 from quora_kernel.workbench.api import build, load_recipe
 from quora_kernel.workbench.demo_data import vector_file
 
-WORDS, WORDS_WITH_VECTORS, LAST_START = 50_000, 3000, 480
+WORDS = 50_000
+WORDS_WITH_VECTORS = 3000
+LAST_START = 480  # seconds
+GPU_TESTS = ("tests/engine", "tests/training", "tests/test_kernel.py")
 
 
 def write_input(folder: Path, rows: int) -> None:
     """A question has 14.8 tokens on average, and a median of 12. Words follow Zipf's law."""
-    rng, chances = np.random.default_rng(0), 1 / np.arange(1, WORDS + 1)
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(1, WORDS + 1)
     lengths = np.ceil(rng.lognormal(2.52, 0.53, rows)).astype(int)
     words = np.char.add(
         "w", rng.choice(WORDS, lengths.sum(), p=chances / chances.sum()).astype(str)
@@ -44,58 +48,44 @@ def write_input(folder: Path, rows: int) -> None:
         (folder / Path(member).name).write_bytes(vector_file(member, vectors))
 
 
+def compare(name: str, device: str, folder: Path) -> None:
+    cache = folder / "cache"
+    peer_device = "cuda:0" if device == "cuda" else "cpu"
+    rates = {}
+    for batches in ("random", "sorted"):
+        peer = Peer(peer_device, by_length=batches == "sorted", seconds=3)
+        rates[f"cuDNN, {batches} batches"], _ = peer.rates(name, folder, cache)
+    stock = list(rates.values())
+
+    settings = {"device": device, "gpus": 1, "engine": "padded", "cache": str(cache)}
+    recipe = load_recipe(name, settings=settings | {"rehearse": True})
+    record = run_kernel(build(recipe, folder / name), folder)
+    rates[f"Ours: {record['hardware']}"] = record["train"]
+    rows = [
+        [way, f"{rate:,.0f}", *(f"{rate / one:.2f}" for one in stock)]
+        for way, rate in rates.items()
+    ]
+    print_table([name, "Training rows a second", "Against random", "Against sorted"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=list(NETWORKS))
     parser.add_argument(
         "--device", default="cuda", choices=("cuda", "cpu"), help="cpu only tries this script out"
     )
-    given, began = parser.parse_args(), time.monotonic()
+    given = parser.parse_args()
+    began = time.monotonic()
     on_gpu = given.device == "cuda"
     if on_gpu and not torch.cuda.is_available():
         raise SystemExit("error: there is no GPU")
     with scratch_folder() as scratch:
         write_input(scratch, 100_000 if on_gpu else 1500)
-        for name in (name for name in given.recipes if time.monotonic() - began < LAST_START):
-            rates = {
-                f"cuDNN, {batches} batches": Peer(
-                    "cuda:0" if on_gpu else "cpu", True, batches == "sorted", 3
-                ).rates(name, scratch, scratch / "cache")[0]
-                for batches in ("random", "sorted")
-            }
-            settings = {
-                "device": given.device,
-                "gpus": 1,
-                "cache": str(scratch / "cache"),
-                "rehearse": True,
-            }
-            script = build(
-                load_recipe(name, settings=settings | {"engine": "stacked", "models": 6}),
-                scratch / name,
-            )
-            for engine in ("padded", "stacked"):
-                record = run_kernel(script, scratch, f"engine={engine}")
-                rates[f"engine={engine}: {record['hardware']}"] = record[
-                    "train"
-                ]  # it names the engine that really ran
-            stock = list(rates.values())[:2]
-            rows = [
-                [way, f"{rate:,.0f}", *(f"{rate / one:.2f}" for one in stock)]
-                for way, rate in rates.items()
-            ]
-            print_table([name, "Training rows a second", "Against random", "Against sorted"], rows)
+        for name in given.recipes:
+            if time.monotonic() - began < LAST_START:
+                compare(name, given.device, scratch)
     if on_gpu:
-        tests = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-m",
-            "gpu",
-            "tests/engine",
-            "tests/training",
-            "tests/test_kernel.py",
-        ]
+        tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", *GPU_TESTS]
         subprocess.run(tests, check=True, timeout=max(600 - (time.monotonic() - began), 60))
 
 

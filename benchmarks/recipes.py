@@ -25,7 +25,8 @@ def main() -> None:
     parser.add_argument(
         "--seconds", type=float, default=10, help="for each of the peer's two rates"
     )
-    given, rows = parser.parse_args(), []
+    given = parser.parse_args()
+    rows = []
     with scratch_folder() as scratch:
         for name in given.recipes:
             settings = {
@@ -37,17 +38,10 @@ def main() -> None:
             half = product_dtype(recipe.run, "cpu") != torch.float32
             peer = Peer(half=half, seconds=given.seconds).rates(name, given.input, scratch)
             ours = run_kernel(build(recipe, scratch), given.input)
-            pairs = zip(peer, (ours["train"], ours["predict"]), strict=True)
-            rows.append(
-                [
-                    name,
-                    *(
-                        cell
-                        for one, own in pairs
-                        for cell in (f"{one:,.0f}", f"{own:,.0f} ({own / one:.1f} times)")
-                    ),
-                ]
-            )
+            row = [name]
+            for peers, own in zip(peer, (ours["train"], ours["predict"]), strict=True):
+                row += [f"{peers:,.0f}", f"{own:,.0f} ({own / peers:.1f} times)"]
+            rows.append(row)
     print_table(
         ["Rows a second", "Training: the peer", "Ours", "Prediction: the peer", "Ours"], rows
     )

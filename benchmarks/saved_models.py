@@ -1,4 +1,4 @@
-"""A saved model: its size, how well it agrees with its kernel, and how fast it scores through each interface.
+"""A saved model: its size, its agreement with its kernel, and its speed through each interface.
 
 python -m benchmarks.saved_models --input DIR --run OUTPUT [--rows 100000]
 
@@ -39,16 +39,16 @@ def main() -> None:
         "--rows", type=int, default=100_000, help="of the large table, from train.csv and test.csv"
     )
     given = parser.parse_args()
-    model, test = load_model(folder := given.run / "model"), read(given.input / "test.csv")[:20_000]
-    figures = {
-        "The folder, MB": f"{sum(path.stat().st_size for path in folder.iterdir()) / 1e6:.0f}"
-    }
+    folder = given.run / "model"
+    model = load_model(folder)
+    test = read(given.input / "test.csv")[:20_000]
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    figures = {"The folder, MB": f"{size / 1e6:.0f}"}
     test["ours"] = model.predict_proba(test.question_text)[:, 1]
     if (given.run / "probabilities.csv").exists():
         both = test.merge(read(given.run / "probabilities.csv"))
-        figures["The largest difference from the kernel"] = (
-            f"{(both.ours - both.probability).abs().max():.1e}"
-        )
+        largest = (both.ours - both.probability).abs().max()
+        figures["The largest difference from the kernel"] = f"{largest:.1e}"
     if (given.input / "solution.csv").exists():
         both = test.merge(read(given.input / "solution.csv"))
         figures["Average precision"] = f"{average_precision_score(both.target, both.ours):.4f}"
@@ -65,9 +65,8 @@ def main() -> None:
     figures["One question from the shell, s"] = f"{time.monotonic() - began:.1f}"
 
     with scratch_folder() as scratch:
-        table = pd.concat([read(given.input / name) for name in ("test.csv", "train.csv")])[
-            : given.rows
-        ]
+        tables = [read(given.input / name) for name in ("test.csv", "train.csv")]
+        table = pd.concat(tables)[: given.rows]
         table.to_csv(scratch / "table.csv", index=False)
         began = time.monotonic()
         _, peak = run_measured(
@@ -75,9 +74,8 @@ def main() -> None:
         )
         rate = len(read(scratch / "out.csv")) / (time.monotonic() - began)
         half = product_dtype(model.recipe.run, "cpu").itemsize == 2
-        peer = Peer(half=half, seconds=5).rates("stats-gru", given.input, scratch)[1] / len(
-            model.models
-        )
+        _, one_model = Peer(half=half, seconds=5).rates("stats-gru", given.input, scratch)
+    peer = one_model / len(model.model.models)
     figures[f"A table of {len(table):,} rows from the shell, rows a second"] = f"{rate:,.0f}"
     figures["Its peak memory, GB"] = f"{peak / 1e9:.1f}"
     figures["The peer's prediction with as many models of `stats-gru`"] = (

@@ -1,8 +1,8 @@
 """The peer to beat: the same networks in stock PyTorch, tuned as an expert would tune them.
 
-Batches of one length (so no padding, at some cost in accuracy), autocast, fused Adam, a tuned allocator, and on a
-CPU one one-thread process a core. Rates are counted in tokens and divided by the mean length, so that it does not
-matter which batches fell into the timed window.
+Batches of one length (so no padding, at some cost in accuracy), autocast, fused Adam, a tuned
+allocator, and on a CPU one one-thread process a core. Rates are counted in tokens and divided by
+the mean length, so that it does not matter which batches fell into the timed window.
 """
 
 import time
@@ -15,18 +15,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from quora_kernel.data.preparation import Preparation
-from quora_kernel.training.batches import Dataset
 from torch import Tensor, nn
 
 from benchmarks.plain_kernel import Model
 from quora_kernel.runtime.clock import Clock
 from quora_kernel.runtime.devices import allowed_cores, settle_worker
-from quora_kernel.runtime.store import map_array
 from quora_kernel.runtime.workers import result_of, start_workers
-from quora_kernel.settings import Member
 from quora_kernel.tasks.other_data import read_questions
+from quora_kernel.training.fit import Fit
+from quora_kernel.training.planning import fitting_for, plan_fits
 from quora_kernel.workbench.catalogue import shipped_recipe
+from quora_kernel.workbench.kits import kit_for
 
 
 class StockPme(nn.Module):
@@ -45,11 +44,10 @@ class StockPme(nn.Module):
 class StockLstmConv(nn.Module):
     def __init__(self, table: Tensor, feature_count: int) -> None:
         super().__init__()
-        self.embedding, self.dropout = nn.Embedding.from_pretrained(table), nn.Dropout1d(0.1)
-        self.lstm, self.convolution = (
-            nn.LSTM(table.shape[1], 128, batch_first=True, bidirectional=True),
-            nn.Linear(256, 64),
-        )
+        self.embedding = nn.Embedding.from_pretrained(table)
+        self.dropout = nn.Dropout1d(0.1)
+        self.lstm = nn.LSTM(table.shape[1], 128, batch_first=True, bidirectional=True)
+        self.convolution = nn.Linear(256, 64)
         self.features = nn.Sequential(nn.Linear(feature_count, 64), nn.ReLU())
         self.head = nn.Sequential(
             nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.1), nn.BatchNorm1d(128), nn.Linear(128, 1)
@@ -57,20 +55,18 @@ class StockLstmConv(nn.Module):
 
     def forward(self, ids: Tensor, features: Tensor) -> Any:
         states = self.lstm(self.dropout(self.embedding(ids).mT).mT)[0]
-        return self.head(torch.cat([self.convolution(states).amax(1), self.features(features)], 1))[
-            :, 0
-        ]
+        pooled = self.convolution(states).amax(1)
+        return self.head(torch.cat([pooled, self.features(features)], 1))[:, 0]
 
 
 class StockLstmGru(nn.Module):
     def __init__(self, table: Tensor, feature_count: int) -> None:
         super().__init__()
-        self.embedding, self.dropout = nn.Embedding.from_pretrained(table), nn.Dropout1d(0.3)
+        self.embedding = nn.Embedding.from_pretrained(table)
+        self.dropout = nn.Dropout1d(0.3)
         self.lstm = nn.LSTM(table.shape[1], 256, batch_first=True, bidirectional=True)
-        self.gru, self.head = (
-            nn.GRU(512, 128, batch_first=True, bidirectional=True),
-            nn.Linear(768, 1),
-        )
+        self.gru = nn.GRU(512, 128, batch_first=True, bidirectional=True)
+        self.head = nn.Linear(768, 1)
 
     def forward(self, ids: Tensor, features: Tensor) -> Any:
         lower = self.lstm(self.dropout(self.embedding(ids).mT).mT)[0]
@@ -78,8 +74,11 @@ class StockLstmGru(nn.Module):
 
 
 NETWORKS: dict[str, Callable[[Tensor, int], nn.Module]] = {
-    "stats-gru": Model, "pme-ema": StockPme, "lstm-conv": StockLstmConv, "lstm-gru": StockLstmGru,
-}  # fmt: skip
+    "stats-gru": Model,
+    "pme-ema": StockPme,
+    "lstm-conv": StockLstmConv,
+    "lstm-gru": StockLstmGru,
+}
 
 
 @dataclass(frozen=True)
@@ -97,48 +96,44 @@ class Peer:
     ) -> float:
         for rows in batches[:3]:
             step(rows).sum().item()
-        tokens, began = 0, time.perf_counter()
+        tokens = 0
+        began = time.perf_counter()
         for rows in cycle(batches):
-            last, tokens = step(rows), tokens + lengths[rows].sum()
+            last = step(rows)
+            tokens += lengths[rows].sum()
             if time.perf_counter() - began > self.seconds:
                 break
         last.sum().item()  # waits for a GPU
         return float(tokens / lengths.mean() / (time.perf_counter() - began))
 
-    def work(
-        self, member: Member, files: dict[str, Path], labels: np.ndarray, seed: int
-    ) -> tuple[float, float]:
-        """One process's rows a second, in training and in prediction. It is given our prepared arrays."""
+    def work(self, fit: Fit, seed: int) -> tuple[float, float]:
+        """One process's rows a second, in training and in prediction, on our prepared arrays."""
         settle_worker(self.device, 1)
-        method, arrays = (
-            member.method,
-            {name: torch.from_numpy(map_array(path)) for name, path in files.items()},
-        )
-        dataset, every = Dataset(arrays, method, "padded", torch.float32), torch.arange(len(labels))
-        ids, kept = dataset.window(every, method.train_length, method.train_length, training=False)
-        table, lengths = dataset.vectors(torch.arange(len(dataset.blocks[0]))), kept.numpy()
-        ids, features, targets = (
-            one.to(self.device)
-            for one in (ids, dataset.statistics(every), torch.tensor(labels).float())
-        )
+        method = fit.member.method
+        dataset = fit.dataset("cpu")
+        window = dataset.window(torch.arange(len(fit.labels)), method.train_length, method.keep)
+        ids = window.tokens.to(self.device)
+        lengths = window.lengths.numpy()
+        features = window.statistics.to(self.device)
+        targets = torch.tensor(fit.labels).float().to(self.device)
+        table = torch.cat(list(dataset.embedding.blocks), 1).float()
+
         model = NETWORKS[method.name](table, features.shape[1]).to(self.device)
-        optimizer = torch.optim.Adam(
-            [weight for weight in model.parameters() if weight.requires_grad], fused=True
-        )
-        kind, rng = torch.device(self.device).type, np.random.default_rng(seed)
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.Adam(trained, fused=True)
+        kind = torch.device(self.device).type
+        half_dtype = torch.float16 if kind == "cuda" else torch.bfloat16
         scaler = torch.amp.GradScaler(kind, enabled=self.half and kind == "cuda")
-        order = (
-            np.argsort(lengths, kind="stable") if self.by_length else rng.permutation(len(lengths))
-        )
-        batches = list(
-            rng.permutation(order[len(order) % method.batch_size :].reshape(-1, method.batch_size))
-        )
+
+        rng = np.random.default_rng(seed)
+        order = lengths.argsort(kind="stable") if self.by_length else rng.permutation(len(lengths))
+        spare = len(order) % method.batch_size
+        batches = list(rng.permutation(order[spare:].reshape(-1, method.batch_size)))
 
         def logits(rows: np.ndarray) -> Tensor:
-            with torch.autocast(
-                kind, torch.float16 if kind == "cuda" else torch.bfloat16, enabled=self.half
-            ):
-                return model(ids[rows, : lengths[rows].max()], features[rows]).float()  # type: ignore[no-any-return]
+            with torch.autocast(kind, half_dtype, enabled=self.half):
+                output: Tensor = model(ids[rows, : lengths[rows].max()], features[rows])
+            return output.float()
 
         def learn(rows: np.ndarray) -> Tensor:
             optimizer.zero_grad()
@@ -153,16 +148,14 @@ class Peer:
         with torch.no_grad():
             return training, self.rate(logits, batches, lengths)
 
-    def rates(self, recipe: str, folder: Path, cache: Path) -> tuple[float, float]:
+    def rates(self, name: str, folder: Path, cache: Path) -> tuple[float, float]:
         """Rows a second over all processes."""
-        questions, member = read_questions(folder), shipped_recipe(recipe)[1].members()[0]
+        questions = read_questions(folder)
+        recipe = shipped_recipe(name)[1].changed({"models": 1, "cache": str(cache)})
+        no_folds = np.zeros(len(questions.labels), np.int16)
         with start_workers(allowed_cores() if self.device == "cpu" else 1) as workers:
-            (files,) = Preparation(questions, folder, str(cache), workers, Clock()).prepare(
-                [member]
-            )
-            jobs = [
-                one.submit(partial(self.work, member, files, questions.labels, seed))
-                for seed, one in enumerate(workers)
-            ]
+            fitting = fitting_for(recipe, questions, workers, Clock())
+            (fit,) = plan_fits(recipe, questions, no_folds, kit_for(recipe), fitting)
+            jobs = [one.submit(partial(self.work, fit, seed)) for seed, one in enumerate(workers)]
             training, predicting = np.sum([result_of(job) for job in jobs], 0)
         return training, predicting
