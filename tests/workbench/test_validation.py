@@ -204,6 +204,33 @@ def test_a_released_study_of_best_opens_and_builds_the_blend_that_it_was_tuned_f
     )
 
 
+def test_format_2_opens_with_the_parts_that_were_trained():
+    """It was saved with the engine "stacked", and with two models for three parts."""
+    study = open_study(ROOT / "tests/format-2")
+    assert str(study.f1) == "0.6429 (0.4000 to 0.8235)"
+    assert study.probabilities[:3] == pytest.approx([0.23381079, 0.10182359, 0.25338343])
+    assert study.test_probabilities[:2] == pytest.approx([0.17515868, 0.10904074])
+    assert study.by_part.weight.to_dict() == {"stats-gru": 0.108, "tfidf": 0.892}
+    assert [method.name for method in study.tuned().methods] == ["stats-gru", "tfidf"]
+    assert study.recipe.run.engine == "auto"
+    assert repr(study).endswith("tunes the threshold to auto:rank:0.7.")
+
+    tuned = load_recipe(config=ROOT / "tests/format-2/tuned.toml")
+    assert tuned.run.threshold == study.threshold
+    assert [method.weight for method in tuned.methods[:2]] == [0.108, 0.892]
+    assert (tuned.methods[0].train_length, tuned.methods[0].predict_length) == (55, 70)
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_part_is_validated_and_no_library_warns(demo, in_process, tmp_path):
+    recipe = load_recipe("stats-gru+tfidf", settings=QUICK)
+    study = cross_validate(recipe, demo, tmp_path, 2, tune_weights=True)
+    assert list(study.by_part.index) == ["stats-gru", "tfidf"]
+    assert repr(open_study(tmp_path)) == repr(study)
+    table = ablate(recipe, demo, tmp_path, {"the same": recipe}, 2)
+    assert table.verdict[1] == "within noise"
+
+
 def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
     path = own_demo / "train.csv"
     labels = np.random.default_rng(0).permutation(column(path, "target"))
@@ -220,16 +247,26 @@ def test_shuffled_labels_score_at_chance(own_demo, in_process, tmp_path):
     assert roc_auc_score(study.labels, study.probabilities) == pytest.approx(0.5, abs=0.07)
 
 
-def test_fits_on_a_dask_cluster_equal_local_ones(validated, tmp_path):
+def test_fits_on_a_dask_cluster_equal_local_ones(validated, in_process, tmp_path):
     folder, study = validated
+    data = folder / "input"
+    settings = QUICK | {"easy_below": 0.5, "epoch_weights": [1, 2]}
+    blend = load_recipe(f"{ROOT / 'examples/focal.py'}+tfidf", settings=settings)
     with LocalCluster(
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        remote = cross_validate(
-            RECIPE, folder / "input", tmp_path, folds=3, scheduler=cluster.scheduler_address
-        )
+        address = cluster.scheduler_address
+        remote = cross_validate(RECIPE, data, tmp_path, folds=3, scheduler=address)
         assert cluster.scheduler.n_tasks >= 6
+        ablate(RECIPE, data, tmp_path, {"blend": blend}, folds=3, scheduler=address)
     assert remote.probabilities == pytest.approx(study.probabilities, abs=1e-6)
+
+    saved = set((tmp_path / "fits").iterdir())
+    remote = cross_validate(blend, data, tmp_path, folds=3)
+    assert set((tmp_path / "fits").iterdir()) == saved
+    local = cross_validate(blend, data, tmp_path / "local", folds=3)
+    assert remote.probabilities == pytest.approx(local.probabilities, abs=1e-6)
+    assert remote.test_probabilities == pytest.approx(local.test_probabilities, abs=1e-6)
 
 
 def test_an_ablation_tells_a_real_loss_from_noise(validated, in_process):

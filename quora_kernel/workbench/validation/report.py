@@ -188,7 +188,7 @@ def study_page(study: Study, questions: Questions, coverage: Coverage) -> str:
     )
     rates = "Precision is {:.4f}, and recall is {:.4f}.".format(*study.precision_and_recall())
     files = coverage.table()
-    kinds = by_kind_of_question(study, coverage) if len(files) else [NO_VECTORS]
+    kinds: list[Part] = by_kind_of_question(study, coverage) if len(files) else [NO_VECTORS]
     worst = mistakes(study, questions.texts, qids=questions.train_qids)
     sections: Sections = {
         "": [study.headline(), method, plot_study(study)],
