@@ -17,7 +17,9 @@ from tests.support import QUICK, ROOT
 IDEA = """
 import re
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -35,10 +37,17 @@ class Shape:
     depth: int = 7
     widths: list = field(default_factory=lambda: [12])
 
+class Kind(Enum):
+    SHORT = 15
+
+class Span(NamedTuple):
+    kind: Kind = Kind.SHORT
+    end: int = 17
+
 @lru_cache
 def helper(text, times=2):
     words = [TABLE.get(word) * times for word in PATTERN.split(text) if word not in STOP]
-    return words, WEIGHT, FRAME, Shape()
+    return words, WEIGHT, FRAME, Shape(), Span()
 
 class Mine(StatsGru):
     def __init__(self, *widths, scale):
@@ -108,6 +117,8 @@ def digest_of(recipe_of):
         ('"cat"', '"dog"'),
         ("= 7", "= 8"),
         ("[12]", "[14]"),
+        ("= 15", "= 16"),
+        ("= 17", "= 18"),
         ("not in", "in"),
     ],
 )

@@ -37,6 +37,12 @@ def is_users_class(kind: type) -> bool:
     return not module or kind.__module__ == "__main__" or is_users(file_of(module))
 
 
+def is_generated(function: FunctionType) -> bool:
+    """By a dataclass or a named tuple, whose fields say all that it does."""
+    of_dataclass = function.__code__.co_qualname.startswith("__create_fn__")
+    return of_dataclass or str(function.__module__).startswith("namedtuple_")
+
+
 def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -112,7 +118,7 @@ class Walk:
         code = function.__code__
         self.note_module(function.__module__)
         found = definitions(code)
-        if not found and not code.co_qualname.startswith("__create_fn__"):  # a dataclass's own
+        if not (found or is_generated(function)):
             return secrets.token_hex()  # so it is never reused
         nodes = [node for definition in found for node in ast.walk(definition)]
         for node in nodes:
