@@ -1,5 +1,5 @@
 import shutil
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import Future
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -134,7 +134,7 @@ def test_the_cache_spares_the_encoder_the_notebooks_that_it_has_seen(recipe, tmp
 def test_workers_get_jobs_ahead_of_the_reader_and_their_death_costs_nothing():
     submitted = []
     dead = Future()
-    dead.set_exception(BrokenExecutor())
+    dead.set_result((None, ("its worker died", [])))
     ahead = prepared_ahead(
         ORDERED, 64, True, [SimpleNamespace(submit=lambda job: submitted.append(job) or dead)]
     )
