@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 from quora_kernel.runtime.output import write_csv
+from quora_kernel.training.model import Model
 from quora_kernel.workbench.api import load_recipe, run_recipe
 from tests.support import QUICK, column, probabilities_in
 
@@ -54,11 +55,11 @@ def test_prediction_reads_a_text_whole_and_past_the_limit_both_of_its_ends(run_o
         for row, sign in enumerate(SIGNED)
     ]
     some, many = filler(400, 0), filler(1500, 0)
-    tests = [f"{some} {many}", f"{many} rude {many}", f"{many} {many}"]
+    tests = [f"nice {some}", f"nice {many} rude {many}", f"nice {many} {many}"]
     tests += [f"{some} rude {some}", f"rude {many}", f"{many} rude"]
-    probabilities = run_on(texts, SIGNED, tests, "sprint", ["nice", "rude", *FILLER], pca_width=0)[
-        "probabilities"
-    ]
+    settings = {"pca_width": 0, "easy_below": 0, "epochs": 8, "learning_rate": 0.05}
+    record = run_on(texts, SIGNED, tests, "sprint", ["nice", "rude", *FILLER], **settings)
+    probabilities = record["probabilities"]
     assert probabilities[1] == pytest.approx(probabilities[2])
     assert probabilities[3:].min() > probabilities[:3].max() + 0.3
 
@@ -113,3 +114,25 @@ def test_every_part_of_a_blend_has_a_model_however_few_are_asked_for(demo, in_pr
     settings = QUICK | {"input": str(demo), "output": str(tmp_path), "epochs": 1}
     record = run_recipe(load_recipe("stats-gru+pme-ema+tfidf", settings=settings))
     assert (record["members"], record["models_used"]) == (["stats-gru", "pme-ema", "tfidf"], 3)
+
+
+def test_models_that_move_between_workers_give_what_those_that_stay_do(
+    demo, in_process, tmp_path, monkeypatch
+):
+    built = []
+
+    def counted_model(fit, device):
+        built.append(fit.member.number)
+        return Model(fit, device)
+
+    def probabilities(cores):
+        built.clear()
+        places = {"input": str(demo), "output": str(tmp_path)}
+        run_recipe(load_recipe(settings=QUICK | places | {"models": 3, "cores": cores}))
+        return probabilities_in(tmp_path).tolist()
+
+    monkeypatch.setattr("quora_kernel.training.trainer.Model", counted_model)
+    staying = probabilities(cores=1)
+    assert built == [1, 2, 3]
+    assert probabilities(cores=2) == staying
+    assert len(built) > 3
