@@ -76,14 +76,14 @@ def time_baseline(python: str, script: Path, folder: Path, steps: int) -> dict[s
 
 
 def measure(
-    script: Path, python: str, baseline: Path, folder: Path, zipped: Path | None, cache: Path
+    script: Path, python: str, baseline: Path, folder: Path, zipped: Path | None
 ) -> list[Row]:
     plain = time_baseline(python, baseline, warmed(folder), BASELINE_STEPS)
     run_watched = partial(run_kernel, watch_memory=True)  # as the baseline is
-    ours = run_watched(script, warmed(folder), "rehearse=true", f"cache={cache}")
-    fp32 = run_watched(script, folder, "rehearse=true", f"cache={cache}", "precision=fp32")
-    # Without fastText beside them, to time the other stages as the baseline's are: alone.
-    solo = ("rehearse=true", "fasttext_width=0", "hidden=8")
+    ours = run_watched(script, warmed(folder))
+    fp32 = run_watched(script, folder, "precision=fp32")
+    # Without fastText or the cache, to time the other stages as the baseline's are: alone.
+    solo = ('cache=""', "fasttext_width=0", "hidden=8")
     alone = run_watched(script, warmed(folder), *solo)["stage_seconds"]
 
     train_rows = ours["train_rows"]
@@ -97,11 +97,12 @@ def measure(
     plain_run = plain_before + 30 * train_rows / plain_train + 6 * test_rows / plain_predict
 
     text = total(alone, "read", "tokens", "statistics")
-    early = ("start", "read", "check", "tokens", "statistics", "vectors", "fasttext")
+    early = ("start", "read", "tokens", "statistics", "vectors", "fasttext", "arrays")
     before = total(ours["stage_seconds"], *early)
     whole_run = sum(project(ours, train_rows, test_rows, 7200).projected.values())
     fp32_stages = project(fp32, train_rows, test_rows, 7200).projected
     fp32_run = before + fp32_stages["train"] + fp32_stages["predict"]
+    embedding = total(alone, "vectors", "arrays")
     vectors = "GloVe and wiki-news"
     rows = [
         ("Training, rows a second", plain_train, ours["train"], ",.0f"),
@@ -109,7 +110,7 @@ def measure(
         ("Training in fp32 alone", plain_train, fp32["train"], ",.0f"),
         ("Prediction, rows a second", plain_predict, ours["predict"], ",.0f"),
         ("Prediction in fp32 alone", plain_predict, fp32["predict"], ",.0f"),
-        (f"{vectors}, with look-up and spelling, s", plain["vectors"], alone["vectors"], ".1f"),
+        (f"{vectors}, with look-up and spelling, s", plain["vectors"], embedding, ".1f"),
         ("Reading, tokens, vocabulary and statistics, s", plain_text, text, ".1f"),
         ("Everything before the first step, s", plain_before, before, ".0f"),
         ("Peak memory (PSS), GB", plain["gigabytes"], ours["gigabytes"], ".1f"),
@@ -117,7 +118,8 @@ def measure(
         ("The whole run in fp32 alone (projected), s", plain_run, fp32_run, ",.0f"),
     ]
     if zipped:
-        streamed = run_watched(script, warmed(zipped), *solo)["stage_seconds"]["vectors"]
+        stages = run_watched(script, warmed(zipped), *solo)["stage_seconds"]
+        streamed = total(stages, "vectors", "arrays")
         rows.append((f"{vectors}, ours from the zip, s", plain["vectors"], streamed, ".1f"))
     sizes = f"{train_rows:,} training and {test_rows:,} test rows"
     print(f"{sizes}; {ours['hardware']}; {ours['versions']}")
@@ -142,11 +144,11 @@ def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        script = build(load_recipe(), scratch)
+        settings = {"rehearse": True, "cache": str(scratch / "cache")}
+        script = build(load_recipe(settings=settings), scratch)
         write_tenth(given.input, scratch / "tenth")
-        cache = scratch / "cache"
-        tenth = measure(script, python, given.baseline, scratch / "tenth", None, cache)
-        full = measure(script, python, given.baseline, given.input, given.zipped, cache)
+        tenth = measure(script, python, given.baseline, scratch / "tenth", None)
+        full = measure(script, python, given.baseline, given.input, given.zipped)
     small = {row[0]: cells(row) for row in tenth}
     print_table(
         ["", "Baseline", "Ours", "Times better", "A tenth: baseline", "Ours", "Times better"],
