@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 PYTHON_312 ?= PYENV_VERSION=3.12 python3.12
 KAGGLE_INSTALLED := .venv-kaggle/installed
 
-.PHONY: demo test test-kaggle lint format
+.PHONY: demo test test-kaggle lint format notebook
 
 demo: $(INSTALLED)
 	$(BIN)/quora-kernel demo-data runs/demo
@@ -26,6 +26,10 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+notebook: $(INSTALLED)
+	$(BIN)/python build_kernel.py --output runs/notebook
+	cp runs/notebook/kernel.ipynb notebooks/kernel.ipynb
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,7 @@
-"""Convolutions over one to four words, max-pooled, with no RNN. A small embedding trains beside the frozen one."""
+"""Convolutions over one to four words, max-pooled, with no RNN.
+
+A small embedding trains beside the frozen one.
+"""
 
 import torch
 from torch import nn
@@ -13,9 +16,8 @@ class Convolutional(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(OWN_WORDS, OWN_WIDTH, padding_idx=0)
         nn.init.zeros_(self.embedding.weight)
-        self.narrow = nn.Linear(
-            embedding_width + OWN_WIDTH, hidden, bias=False
-        )  # no bias, so padding stays zero
+        # No bias, so padding stays zero.
+        self.narrow = nn.Linear(embedding_width + OWN_WIDTH, hidden, bias=False)
         self.convolutions = nn.ModuleList(
             nn.Conv1d(hidden, hidden // 2, size, padding=size - 1) for size in range(1, 5)
         )
@@ -26,7 +28,7 @@ class Convolutional(nn.Module):
         words = self.narrow(
             torch.cat([vectors, self.embedding(batch.ids().clamp(max=OWN_WORDS - 1))], 2)
         )
-        # Each place sees the words up to its own, so the places past a question's end can be left out.
+        # Each place sees the words up to its own, so those past the last step can go.
         places = torch.cat(
             [convolution(words.mT)[..., : mask.shape[1]] for convolution in self.convolutions], 1
         )

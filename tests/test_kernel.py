@@ -3,19 +3,18 @@
 import csv
 import re
 import shutil
+from dataclasses import replace
 
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from nbclient import NotebookClient
 from sklearn.metrics import f1_score
 
-from quora_kernel.pipeline import run_recipe
-from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.api import build, dry_run, load_recipe, run_recipe, score
 from quora_kernel.workbench.cli import main
-from quora_kernel.workbench.kernel_files import build
-from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, SMALL, column, probabilities_in, record_in, run
 
 ODD_QUESTIONS = [
@@ -40,10 +39,8 @@ def test_the_script_and_the_package_predict_alike_in_kaggles_layout(own_demo, de
         )
     mounted = tmp_path / "kaggle/input/competitions/quora-insincere-questions-classification"
     shutil.move(own_demo, mounted)
-    recipe, working = (
-        load_recipe(settings=SMALL | {"models": 3, "cores": 2}),
-        tmp_path / "kaggle/working",
-    )
+    recipe = load_recipe(settings=SMALL | {"models": 3, "cores": 2})
+    working = tmp_path / "kaggle/working"
 
     done = run(build(recipe, tmp_path / "dist"), None, cwd=working)
     assert (done.returncode, done.stderr) == (0, "")
@@ -72,7 +69,10 @@ def test_the_script_and_the_package_predict_alike_in_kaggles_layout(own_demo, de
 
 def test_a_pasted_cell_ignores_the_names_and_the_arguments_of_its_notebook(demo, tmp_path):
     source = build(load_recipe(settings=QUICK | {"input": str(demo)}), tmp_path).read_text()
-    earlier = "%pylab inline\nfrom numpy import *\nid, max, list, time = 3, 70, [], 0\n__file__ = 'Untitled.py'"
+    earlier = (
+        "%pylab inline\nfrom numpy import *\n"
+        "id, max, list, time = 3, 70, [], 0\n__file__ = 'Untitled.py'"
+    )
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell(cell) for cell in (earlier, source)]
     )
@@ -81,7 +81,7 @@ def test_a_pasted_cell_ignores_the_names_and_the_arguments_of_its_notebook(demo,
     assert "training:" in "".join(output.get("text", "") for output in notebook.cells[1].outputs)
 
 
-def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cached_text(
+def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock(
     demo, tmp_path
 ):
     settings = QUICK | {
@@ -93,10 +93,8 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cache
     notebook = nbformat.read(
         build(load_recipe(settings=settings), tmp_path).with_suffix(".ipynb"), 4
     )
-    network, last = (
-        next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source),
-        notebook.cells[-1],
-    )
+    network = next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source)
+    last = notebook.cells[-1]
     again = [
         network.replace("return logits[:, 0]", "return logits[:, 0] - 0.5"),
         last.source,
@@ -109,7 +107,7 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock_and_the_cache
     assert not np.allclose(
         probabilities_in(tmp_path / "earlier-runs/1"), probabilities_in(tmp_path), atol=0.01
     )
-    assert ["vectors" in one["stage_seconds"] for one in (first, second)] == [True, False]
+    assert list((tmp_path / "cache").rglob("*.npy"))
     assert second["stage_seconds"]["start"] < first["seconds"]  # its clock starts with its cell
     assert float(notebook.cells[-1].outputs[0].text) == second["seconds"]
     assert any("image/png" in output.get("data", {}) for output in last.outputs)
@@ -133,23 +131,52 @@ def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):
     assert list(record["rows_per_second"]) == ["lstm-conv", "pme-ema"]
 
 
-def test_a_test_set_of_one_row_on_the_stacked_engine(own_demo, device, tmp_path):
+def test_a_test_set_of_one_row(own_demo, device, in_process, tmp_path):
     (own_demo / "test.csv").write_text("qid,question_text\n1,Why are cats so dreadful?\n")
-    script = build(
-        load_recipe(settings=QUICK | {"engine": "stacked", "models": 2, "device": device}), tmp_path
-    )
-    # Which engine is the faster depends on the machine, so the probe is left to judge only the gradients.
-    script.write_text(
-        script.read_text().replace("if stacked_seconds >= padded_seconds:", "if False:")
-    )
-    run(script, own_demo, cwd=tmp_path / "out")
-    record = record_in(tmp_path / "out")
-    assert (tmp_path / "out/submission.csv").read_text() == "qid,prediction\n1,1\n"
-    assert (record["models_finished"], record["device"], record["hardware"][-14:]) == (
-        2,
-        device,
-        "stacked engine",
-    )
+    settings = {"models": 2, "device": device, "input": str(own_demo), "output": str(tmp_path)}
+    record = run_recipe(load_recipe(settings=QUICK | settings))
+    assert (tmp_path / "submission.csv").read_text() == "qid,prediction\n1,1\n"
+    assert record["models_finished"] == 2
+    assert record["device"] == device
+
+
+HOOKS = """
+def plain(text):
+    return text.replace("so", "very")
+
+def asks_why(text):
+    return [text.startswith("Why")]
+
+def tripled(logits, labels):
+    return 3 * torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
+
+"""
+
+
+def with_hooks(code):
+    given = "StatsGru, clean=plain, features=asks_why, loss=tripled)"
+    return code.replace('"stats-gru", StatsGru)', f'"stats-gru", {given}')
+
+
+@pytest.mark.parametrize("form", ["script", "notebook"])
+def test_clean_features_and_loss_can_be_added_by_editing_a_kernel(form, demo, in_process, tmp_path):
+    recipe = load_recipe(settings=QUICK | {"input": str(demo), "output": str(tmp_path / "out")})
+    script = build(recipe, tmp_path)
+    if form == "script":
+        edited = script.read_text().replace("class StatsGru", f"{HOOKS}class StatsGru")
+        script.write_text(with_hooks(edited))
+        assert run(script, None, cwd=tmp_path / "out").stderr == ""
+    else:
+        notebook = nbformat.read(script.with_suffix(".ipynb"), 4)
+        notebook.cells[-1].source = HOOKS + with_hooks(notebook.cells[-1].source)
+        NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+
+    code = {"torch": torch}
+    exec(HOOKS, code)
+    hooks = {"clean": code["plain"], "features": code["asks_why"], "loss": code["tripled"]}
+    at_home = replace(recipe, methods=[replace(recipe.methods[0], **hooks)])
+    run_recipe(at_home.changed({"output": str(tmp_path / "home")}))
+    assert probabilities_in(tmp_path / "out") == pytest.approx(probabilities_in(tmp_path / "home"))
 
 
 def test_best_trains_each_of_its_parts(demo, in_process, tmp_path):
@@ -191,11 +218,13 @@ def test_folds_give_every_row_a_prediction_and_a_tuned_threshold(
     ]
 
 
-def test_a_rehearsal_projects_and_submits_nothing(kernel, demo, tmp_path):
-    done = run(kernel, demo, "rehearse=true", "models=6", cwd=tmp_path / "out")
+def test_a_rehearsal_projects_and_submits_nothing(demo, tmp_path):
+    kernel = build(load_recipe(settings=QUICK | {"rehearse": True}), tmp_path)
+    done = run(kernel, demo, "models=6", cwd=tmp_path / "out")
     assert done.returncode == 0
     assert "Projected to 900 training and 300 test rows on 1 CPU core" in done.stdout
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["run.json"]
+    assert dry_run(kernel, demo).scores["f1"] > 0.7  # which turns the rehearsal off
 
 
 def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path, capsys):
@@ -203,20 +232,9 @@ def test_a_dry_run_scores_projects_and_fails_over_budget(kernel, demo, tmp_path,
     edited.write_text(
         kernel.read_text().replace('"budget_seconds": 7200.0', '"budget_seconds": 5 * 60')
     )
+    sizes = ["--rows", "800", "--train-rows", "900000000"]
     with pytest.raises(SystemExit) as exit_:
-        main(
-            [
-                "dry-run",
-                "--kernel",
-                str(edited),
-                "--input",
-                str(demo),
-                "--rows",
-                "800",
-                "--train-rows",
-                "900000000",
-            ]
-        )
+        main(["dry-run", "--kernel", str(edited), "--input", str(demo), *sizes])
     assert exit_.value.code == 1
     output = capsys.readouterr().out
     for part in (

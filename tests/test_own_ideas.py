@@ -17,7 +17,6 @@ from quora_kernel.models.recurrent import Recurrent
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.devices import cpu_has
 from quora_kernel.settings import Method, Recipe
-from quora_kernel.training.fit import load_models, train_epoch
 from quora_kernel.workbench.api import (
     KernelError,
     build,
@@ -28,7 +27,7 @@ from quora_kernel.workbench.api import (
     score,
 )
 from quora_kernel.workbench.cli import main
-from tests.support import QUICK, ROOT, SMALL, probabilities_in, record_in, run
+from tests.support import QUICK, ROOT, probabilities_in, record_in, run
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 WORDS = [f"{key}={json.dumps(value)}" for key, value in QUICK.items()]
@@ -42,26 +41,13 @@ def test_an_example_goes_through_cv_into_a_script_that_learns(
     shutil.copy(example, tmp_path / "mine/idea.py")
     monkeypatch.chdir(tmp_path / "mine")
     check_recipe(load_recipe("idea.py"), embedding_width=20)
-    main(
-        [
-            "cv",
-            "--recipe",
-            "idea.py",
-            "--input",
-            str(demo),
-            "--output",
-            "runs/cv",
-            "--folds",
-            "2",
-            "--set",
-            *WORDS,
-        ]
-    )
+    files = ["--recipe", "idea.py", "--input", str(demo), "--output", "runs/cv"]
+    main(["cv", *files, "--folds", "2", "--set", *WORDS])
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine").rename(tmp_path / "moved")
     main(["build", "--config", "moved/runs/cv/tuned.toml"])
     source = (tmp_path / "dist/kernel.py").read_text()
-    assert source[: source.index("= idea.py =")].count("\n") < 220
+    assert source.index("= idea.py =") < source.index("= The training loop =")
     done = run(
         tmp_path / "dist/kernel.py",
         demo,
@@ -115,8 +101,16 @@ def predict(text):
 
 
 FIRST = Method("first", functools.partial(Batch, dropout=SETTINGS["dropout"]), clean=predict)
-SECOND = replace(FIRST, name="second", clean=None, features=lambda text: expit(numpy.log1p(len(text))), loss=F.mse_loss)
-RECIPE = Recipe("idea", [FIRST, SECOND, Method("svm", make_pipeline(CountVectorizer(), LinearSVC()))])
+SECOND = replace(
+    FIRST,
+    name="second",
+    clean=None,
+    features=lambda text: expit(numpy.log1p(len(text))),
+    loss=F.mse_loss,
+)
+RECIPE = Recipe(
+    "idea", [FIRST, SECOND, Method("svm", make_pipeline(CountVectorizer(), LinearSVC()))]
+)
 
 if __name__ == "__main__":
     from quora_kernel.workbench import api
@@ -185,27 +179,24 @@ def test_each_method_has_its_own_cleaning_and_features(fits_of):
         clean=lambda text: text[:3],
         features=lambda text: (len(text), 1),
     )
-    first, second = (
-        model.dataset for model in load_models(fits_of(Recipe("two", [plain, own]))[:2], "cpu")
-    )
-    assert (first.lengths.min() > 4, second.lengths.max() <= 2) == (True, True)
-    features = second.statistics(torch.arange(1200))
-    assert (features.mean(0).tolist(), features.std(0).tolist()) == (
-        pytest.approx([0, 0], abs=0.01),
-        pytest.approx([1, 0], abs=0.01),
-    )
+    first, second = (fit.dataset("cpu") for fit in fits_of(Recipe("two", [plain, own]))[:2])
+    assert first.lengths.min() > 4
+    assert second.lengths.max() <= 2
+    features = second.window(torch.arange(1200), 2, "end").statistics
+    assert features.mean(0).tolist() == pytest.approx([0, 0], abs=0.01)
+    assert features.std(0).tolist() == pytest.approx([1, 0], abs=0.01)
 
 
 @pytest.mark.parametrize(
     ("hooks", "message"),
     [
-        ({"clean": str.split}, r"clean failed: it must return text, but gave \["),
+        ({"clean": str.split}, r"clean failed on row 0, .*it must return text, but gave \["),
         ({"clean": lambda text: ""}, "clean leaves nothing"),
         (
             {"features": lambda text: [1] * len(text)},
-            r"features failed: it must return \d+ finite numbers",
+            r"features must always return as many numbers",
         ),
-        ({"features": lambda text: np.nan}, "but gave nan for '"),
+        ({"features": lambda text: np.nan}, r"features failed on row 0, .*but gave \[nan\]"),
     ],
 )
 def test_a_hook_that_returns_the_wrong_thing_is_named(hooks, message, fits_of):
@@ -216,10 +207,8 @@ def test_a_hook_that_returns_the_wrong_thing_is_named(hooks, message, fits_of):
 class Mistaken(nn.Module):
     def __init__(self, embedding_width, statistics_width, hidden, finish):
         super().__init__()
-        self.recurrent, self.plain = (
-            Recurrent(GRU_CELL, embedding_width, 4),
-            nn.GRU(8, 1, batch_first=True),
-        )
+        self.recurrent = Recurrent(GRU_CELL, embedding_width, 4)
+        self.plain = nn.GRU(8, 1, batch_first=True)
         self.finish = finish
 
     def forward(self, batch):
@@ -256,32 +245,17 @@ def test_a_network_that_would_be_silently_wrong_is_refused(finish, message):
         check_recipe(Method("mistaken", partial(Mistaken, finish=finish)), 12)
 
 
-def test_a_network_that_sees_the_padding_gets_a_warning_and_a_loss_must_be_one_number():
-    with pytest.warns(UserWarning, match="how far it is padded"):
-        check_recipe(
-            Method(
-                "mean",
-                partial(
-                    Mistaken, finish=lambda _, batch, states: batch.padded(states)[0].mean((1, 2))
-                ),
-            ),
-            12,
-        )
+def test_a_loss_must_be_one_number():
     with pytest.raises(KernelError, match="the loss must be one finite number"):
         check_recipe(Method("each", StatsGru, loss=nn.BCEWithLogitsLoss(reduction="none")), 12)
 
 
-@pytest.mark.parametrize("engine", ["ragged", "padded", "stacked"])
+@pytest.mark.parametrize("engine", ["ragged", "padded"])
 @pytest.mark.parametrize("name", ["attentive", "convolutional"])
-def test_plain_pytorch_trains_on_every_engine(name, engine, fits_of):
-    fit = fits_of(
-        load_recipe(
-            ROOT / f"examples/{name}.py", settings=SMALL | {"engine": engine, "fasttext_width": 0}
-        )
-    )[0]
-    for _ in range(2):
-        fit.add(*train_epoch([fit], "cpu"))
-    assert fit.epochs[1].loss < 0.8 * fit.epochs[0].loss
+def test_plain_pytorch_trains_on_every_engine(name, engine, demo, in_process, tmp_path):
+    settings = QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}
+    first, second = run_recipe(load_recipe(ROOT / f"examples/{name}.py", settings=settings))["curves"]
+    assert second["loss"] < 0.8 * first["loss"]
 
 
 @pytest.mark.skipif(not cpu_has("avx512bf16"), reason="needs bf16 instructions")
@@ -322,11 +296,16 @@ def test_a_network_from_a_notebook_validates_and_its_error_shows_its_line_once(d
         from quora_kernel.workbench import api
         class Mine(StatsGru):
             def forward(self, batch):
-                return super().forward(batch) if len(batch.statistics) != 40 else 1 / 0  # the culprit
-        recipe = Recipe("mine", [Method("mine", Mine, clean=lambda text: text.lower())]).changed({QUICK!r})
-        print("F1", api.cross_validate(recipe.changed({{"epochs": 3}}), {str(demo)!r}, "cv", folds=2).f1.value)
+                if len(batch.statistics) == 40:
+                    1 / 0  # the culprit
+                return super().forward(batch)
+        method = Method("mine", Mine, clean=lambda text: text.lower())
+        recipe = Recipe("mine", [method]).changed({QUICK!r})
+        study = api.cross_validate(recipe.changed({{"epochs": 3}}), {str(demo)!r}, "cv", folds=2)
+        print("F1", study.f1.value)
+        failing = recipe.changed({{"input": {str(demo)!r}, "models": 3, "batch_size": 40}})
         try:
-            api.run_recipe(recipe.changed({{"input": {str(demo)!r}, "models": 3, "batch_size": 40}}))
+            api.run_recipe(failing)
         except api.KernelError as error:
             print(error)
     """

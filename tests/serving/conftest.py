@@ -1,7 +1,6 @@
 import pytest
 
-from quora_kernel.pipeline import run_recipe
-from quora_kernel.workbench.catalogue import load_recipe
+from quora_kernel.workbench.api import load_recipe, run_recipe
 from tests.support import QUICK
 
 
@@ -11,11 +10,9 @@ def trained(demo, in_process, tmp_path):
 
     def train(recipe="stats-gru", **settings):
         common = {"input": str(demo), "output": str(tmp_path / "out"), "save": True}
-        run_recipe(
-            (load_recipe(recipe) if isinstance(recipe, str) else recipe).changed(
-                QUICK, common, settings
-            )
-        )
+        if isinstance(recipe, str):
+            recipe = load_recipe(recipe)
+        run_recipe(recipe.changed(QUICK, common, settings))
         return tmp_path / "out"
 
     return train

@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import RunSettings
-from quora_kernel.tasks.questions import read_test
+from quora_kernel.tasks.other_data import read_any_test
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main
@@ -35,7 +35,7 @@ def test_texts_standard_input_and_a_table_give_the_same(tmp_path, capsys, monkey
     ids = ["007", "1e5", "a,b", "NA", "007"]
     write_csv(tmp_path / "in.csv", {"Question Text": TEXTS, "qid": ids})
     (tmp_path / "out.csv").write_text("mine")
-    monkeypatch.setattr(predicting, "TEXTS_FOR_A_THREAD", range(2))  # several batches
+    monkeypatch.setattr(predicting, "MOST_FOR_A_THREAD", 1)  # several batches
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
     assert list(map(float, column(tmp_path / "out.csv", "probability"))) == pytest.approx(
         expected, abs=1e-5
@@ -76,7 +76,7 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
     pd.DataFrame({"question_text": ["first", "", "third"]}).to_csv(tmp_path / "in.csv", index=False)
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv.gz")
     assert pd.read_csv(tmp_path / "out.csv.gz", index_col="row").question_text[2] == "third"
-    assert read_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
+    assert read_any_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
         ["first", "", "third"],
         ["0", "1", "2"],
         "row",
@@ -84,9 +84,9 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
 
 
 def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():
-    code = f"from quora_kernel.workbench.cli import main; main(['predict', {str(FIXTURE)!r}, '--set', 'engine=padded'])"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
+    code = "from quora_kernel.workbench.cli import main; main()"
+    command = [sys.executable, "-c", code, "predict", FIXTURE, "--set", "engine=padded"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
     ) as process:
         process.stdin.write(b"first\n")
         assert process.stdout.readline().startswith(b"row,probability")
@@ -162,7 +162,7 @@ def test_from_a_table_of_ones_own_to_predictions_with_no_vector_file(messages, t
     assert "wrote model from 1 of 1 models" in done.stdout
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model", "run.json"]
     model = load_model(tmp_path / "out/model", settings={"engine": "padded"})
-    assert model.classes_.tolist() == ["ham", "Spam"]
+    assert model.classes_.tolist() == ["Spam", "ham"]
     predicted = model.predict(column(messages, "Message"))
     assert (
         sum(
@@ -194,7 +194,7 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
         ({"id_column": "id"}, "no column 'id'"),
         (
             {"positive": "junk"},
-            r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is to be flagged",
+            "'ham' .*'Spam' .*; training needs both classes, and 'junk' is to be flagged",
         ),
         ({"positive": ""}, "the setting `positive` can name"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),

@@ -8,20 +8,36 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
-from quora_kernel.data.embedding import Lexicon, blocks_of, file_block, flag_block
-from quora_kernel.data.tokens import tokenize
+from quora_kernel.data.texts import TextRules
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.serving import words
-from quora_kernel.serving.folder import facts_checksum, file_checksum
+from quora_kernel.serving.folder import (
+    Stored,
+    facts_checksum,
+    file_checksum,
+    read_folder,
+    write_folder,
+)
 from quora_kernel.settings import Method, Recipe
-from quora_kernel.tasks.other_data import read_questions
-from quora_kernel.workbench.api import build, load_model, load_recipe
+from quora_kernel.workbench.api import build, load_model, load_recipe, run_recipe
 from quora_kernel.workbench.catalogue import recipe_names
-from quora_kernel.workbench.predicting import SHIPPED_NETWORKS
+from quora_kernel.workbench.estimator import SHIPPED_NETWORKS
 from tests.support import QUICK, ROOT, column, probabilities_in, record_in, run
 
 FIXTURE = ROOT / "tests/model-format-1"
+PADDED = {"engine": "padded"}
+FORMAT_1_GAVE = {
+    "\u092f\u0939 \u0915\u093f\u0924\u093e\u092c \u0905\u091a\u094d\u091b\u0940": 0.151185,
+    "\u8fd9\u672c\u4e66\u5f88\u597d": 0.19691,
+    "Why are cafe\u0301s so dreadful?": 0.154756,
+    "dreadful " * 30 + "How do I paint cats in Oslo? " * 30: 0.056786,
+}
+WITH_THRESHOLD = """
+from quora_kernel.models.stats_gru import StatsGru
+from quora_kernel.settings import Method, Recipe, RunSettings
+
+RECIPE = Recipe("own", [Method("own", StatsGru)], RunSettings(threshold=0.999))
+"""
 ODD = [
     "",
     " ",
@@ -45,7 +61,8 @@ def features(text):
 class Own(nn.Module):
     def __init__(self, width, statistics, hidden):
         super().__init__()
-        self.words, self.head = nn.Embedding(50, 4), nn.Linear(width + 4 + statistics, 1)
+        self.words = nn.Embedding(50, 4)
+        self.head = nn.Linear(width + 4 + statistics, 1)
 
     def forward(self, batch):
         vectors, mask = batch.padded()
@@ -89,9 +106,8 @@ def test_a_loaded_model_predicts_as_its_kernel_did(trained, own_demo, recipe, se
     errors = np.abs(probabilities[:, 1] - probabilities_in(out))
     # Rounding can move a row by one rank, and so to its neighbour's probability.
     assert np.quantile(errors, 0.95 if model.recipe.run.averaging == "rank" else 1) < 1e-3
-    by_default = load_model(out / "model").predict_proba(
-        texts
-    )  # ragged, and in bf16 if the CPU has it
+    # Ragged, and in bf16 if the CPU has it.
+    by_default = load_model(out / "model").predict_proba(texts)
     assert np.abs(by_default - probabilities).mean() < 0.01
     assert probabilities.sum(1) == pytest.approx(1)
     assert model.predict(texts).tolist() == list(
@@ -109,42 +125,41 @@ def test_every_shipped_network_can_be_loaded_by_its_name():
     assert shipped <= SHIPPED_NETWORKS.keys()
 
 
+def vectors_of(model, text):
+    """(tokens, width): the embedding's rows that the model's one network reads."""
+    (features,) = model.model.features
+    (inputs,) = features.inputs.values()
+    arrays = features.transform(features.rules.parse([text], features.methods))
+    blocks = [arrays[inputs[name]] for name in sorted(inputs) if name.startswith("block")]
+    return np.hstack(blocks)[arrays[inputs["tokens"]][:-1]]
+
+
 @pytest.mark.parametrize("recipe", ["stats-gru", "lstm-conv"])
-def test_new_words_get_the_vectors_that_they_would_have_had_in_test_csv(
-    trained, own_demo, recipe, monkeypatch
-):
+def test_new_words_get_the_vectors_that_they_would_have_had_in_test_csv(trained, own_demo, recipe):
     for file in own_demo.glob("embeddings/*/*.txt"):
         with file.open("a") as end:
-            end.writelines(
-                f"{word} {' '.join([str(place)] * 12)}\n"
-                for place, word in enumerate(["Zebra", "gnu", "yak"], 1)
-            )
-    model = load_model(trained(recipe, input=str(own_demo), unknown="zero") / "model")
-    (member,) = model.models
+            for place, word in enumerate(["Zebra", "gnu", "yak"], 1):
+                print(word, *[place] * 12, file=end)
     new = "Zebra zebra ZEBRA gnu yaks dreadfuul draedful qqqqq"
-    corpus = tokenize([*read_questions(own_demo).texts, new])
-    whole = Lexicon(corpus, own_demo, set(member.method.look_up), lambda: None)
-    saved = words.SavedLexicon(model.vocabularies[recipe], ["", *new.split()])
-    assert len(saved.new) == 8
-    for block in blocks_of(member):
-        expected = (file_block if hasattr(block, "weights") else flag_block)(block, whole)[
-            corpus.tokens[-8:]
-        ]
-        assert np.array_equal(saved.block(block)[1:], expected)
-    assert saved.block(blocks_of(member)[0])[4].tolist() == [2] * 12
+    unseen = load_model(trained(recipe, input=str(own_demo), unknown="zero") / "model")
+    with (own_demo / "test.csv").open("a") as file:
+        file.write(f"last,{new}\n")
+    seen = load_model(trained(recipe, input=str(own_demo), unknown="zero") / "model")
+
+    assert not set(new.split()) & set(unseen.model.features[0].lexicon.vocabulary)
+    assert np.array_equal(vectors_of(unseen, new), vectors_of(seen, new))
+    assert vectors_of(unseen, "gnu")[0, :12].tolist() == [2] * 12
 
 
 def test_a_new_word_is_the_mean_of_its_subwords_as_a_rare_one_is(trained, own_demo):
     with (own_demo / "test.csv").open("a") as file:
         file.write("last,dreadfullest\n")
     model = load_model(trained(input=str(own_demo), fasttext_width=8) / "model")
-    vocabulary, block = model.vocabularies["stats-gru"], blocks_of(*model.models)[2]
-    rare = words.SavedLexicon(vocabulary, ["", "dreadfullest"]).block(block)
-    vocabulary.id_of["forgotten"] = vocabulary.id_of.pop("dreadfullest")
-    assert words.SavedLexicon(vocabulary, ["", "dreadfullest"]).block(block) == pytest.approx(
-        rare, abs=1e-3
-    )
-    assert rare[1].any()
+    rare = vectors_of(model, "dreadfullest")
+    id_of = model.model.features[0].lexicon.id_of
+    id_of["forgotten"] = id_of.pop("dreadfullest")
+    assert vectors_of(model, "dreadfullest") == pytest.approx(rare, abs=1e-3)
+    assert rare[0, 24:32].any()
 
 
 def test_a_kernel_saves_an_idea_which_loads_only_with_the_code_that_trained(demo, tmp_path):
@@ -169,7 +184,7 @@ def test_a_kernel_saves_an_idea_which_loads_only_with_the_code_that_trained(demo
         load_recipe(idea, settings={"load": "model", "engine": "padded", "precision": "fp32"}),
         tmp_path / "inference",
     )
-    assert "def train_epoch" not in script.read_text()
+    assert "def train(" not in script.read_text()
     assert run(script, None, cwd=tmp_path / "kaggle/working").stderr == ""
     assert probabilities_in(tmp_path / "kaggle/working") == pytest.approx(expected, abs=1e-3)
     assert (
@@ -221,12 +236,115 @@ def test_what_cannot_be_saved_is_refused_before_training(trained, method, cause,
 
 
 def test_an_earlier_model_is_set_aside_and_a_failed_run_leaves_none(trained):
-    (trained() / ".model-killed/draft").mkdir(parents=True)
+    out = trained()
+    (out / ".model-draft").mkdir()  # as a killed run leaves it
+    (out / ".model-draft/stray").touch()
     with pytest.raises(KernelError, match="no model was trained"):
         trained(learning_rate=1e9)
-    out = trained()
+    trained()
     assert [path.name for path in out.glob("*model*")] == ["model"]
+    assert not (out / "model/stray").exists()
     assert [load_model(one).threshold for one in out.glob("earlier-runs/*/model")] == [0.36]
+
+
+def test_a_run_without_save_moves_the_old_model_aside(trained):
+    trained()
+    out = trained(save=False)
+    assert not (out / "model").exists()
+    assert load_model(out / "earlier-runs/1/model").threshold == 0.36
+    assert (out / "earlier-runs/1/submission.csv").exists()
+
+
+def test_a_mistyped_input_leaves_the_model_where_it_is(trained, tmp_path):
+    out = trained()
+    with pytest.raises(KernelError, match="mistyped"):
+        trained(input=str(tmp_path / "mistyped"))
+    assert load_model(out / "model").threshold == 0.36
+
+
+def test_training_again_into_its_folder_leaves_a_loaded_model_as_it_was(trained, own_demo):
+    texts = questions_of(own_demo)
+    folder = trained() / "model"
+    expected = load_model(folder, settings=PADDED).predict_proba(texts)
+    running = load_model(folder, settings=PADDED)
+    (own_demo / "test.csv").write_text("qid,question_text\n" + "1," + "gnomes owls " * 900)
+    trained(input=str(own_demo), seed=5)
+    assert np.array_equal(running.predict_proba(texts), expected)
+    assert not np.allclose(load_model(folder, settings=PADDED).predict_proba(texts), expected)
+
+
+def test_an_inference_kernel_keeps_the_saved_threshold_unless_it_is_given_one(
+    trained, demo, tmp_path
+):
+    (idea := tmp_path / "idea.py").write_text(WITH_THRESHOLD)
+    out = trained(load_recipe(idea), holdout=0.2, threshold="tuned")
+    recipe = load_recipe(idea, settings=PADDED | {"load": str(out / "model")})
+    done = run(build(recipe, tmp_path / "dist"), demo, cwd=tmp_path / "inferred")
+    assert done.stderr == ""
+    for key in ("threshold", "flagged"):
+        assert record_in(tmp_path / "inferred")[key] == record_in(out)[key]
+
+    given = {"threshold": 0.25, "input": str(demo), "output": str(tmp_path / "given")}
+    assert run_recipe(recipe.changed(given))["threshold"] == 0.25
+
+
+def test_a_saved_model_reads_a_long_text_whole_unless_it_had_a_length(trained):
+    padding = " How do I paint cats in Oslo?" * 20
+    texts = [f"{word} {padding}" for word in ("dreadful", "friendly")]
+    whole = load_model(trained(statistics="none") / "model", settings=PADDED)
+    rude, kind = whole.predict_proba(texts)[:, 1]
+    assert rude > 2 * kind
+
+    cut = load_model(trained(statistics="none", predict_length=70) / "model", settings=PADDED)
+    rude, kind = cut.predict_proba(texts)[:, 1]
+    assert rude == pytest.approx(kind)
+
+
+def test_a_model_of_format_1_keeps_its_tokens_and_its_lengths():
+    """The probabilities are those that release 0.1.0 gives."""
+    model = load_model(FIXTURE, settings=PADDED)
+    assert "auto" not in {method.predict_length for method in model.recipe.methods}
+    assert model.predict_proba(list(FORMAT_1_GAVE))[:, 1] == pytest.approx(
+        list(FORMAT_1_GAVE.values()), abs=2e-5
+    )
+
+
+def test_a_model_keeps_its_tokens_when_the_default_pattern_changes(trained, demo, monkeypatch):
+    out = trained("stats-gru+tfidf", models=2)
+    monkeypatch.setattr(TextRules.__init__, "__defaults__", (".", True))
+    monkeypatch.setattr("quora_kernel.models.tfidf.TOKEN", ".")
+    found = load_model(out / "model", settings=PADDED).predict_proba(questions_of(demo))
+    assert found[:, 1] == pytest.approx(probabilities_in(out), abs=1e-3)
+
+
+def test_arrays_of_any_type_come_back_as_they_were_written(tmp_path):
+    arrays = {
+        "model 1 epoch 0/words": np.array([["caf\xe9", ""], ["a", "bc"]]),
+        "model 1 epoch 0/name": np.array("one"),
+        "model 1 epoch 0/bytes": np.array([b"ab", b"c"]),
+        "model 1 epoch 0/steps": np.array(3),
+        "texts of a/b/turned": np.arange(6, dtype=np.float16).reshape(2, 3).T,
+        "texts of a/b/none": np.zeros((0, 4), bool),
+    }
+    write_folder(tmp_path, Stored({"threshold": 0.1 + 0.2}, arrays))
+    stored = read_folder(tmp_path)
+    assert stored.facts["threshold"] == 0.1 + 0.2
+    assert stored.arrays.keys() == arrays.keys()
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(stored.arrays[name], array, strict=True)
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "features.safetensors"])
+def test_a_damaged_file_of_format_2_is_named(trained, name):
+    path = trained() / "model" / name
+    content = path.read_bytes()
+    for damaged in (content[:-9], content[:-1] + bytes([content[-1] ^ 1]), b""):
+        path.write_bytes(damaged)
+        with pytest.raises(KernelError, match=f"damaged, as {name} is not as it was written$"):
+            load_model(path.parent)
+    path.unlink()
+    with pytest.raises(KernelError, match=f"damaged, as {name} is missing$"):
+        load_model(path.parent)
 
 
 def test_a_model_of_format_1_gives_the_probabilities_that_it_gave():
@@ -256,7 +374,7 @@ def test_a_model_of_format_1_gives_the_probabilities_that_it_gave():
         ),
         (
             "model.json",
-            lambda data: data.replace(b'"format": 1', b'"format": 2'),
+            lambda data: data.replace(b'"format": 1', b'"format": 99'),
             "in a newer format; upgrade",
         ),
         ("model.json", None, "not a saved model"),

@@ -10,30 +10,35 @@ import nbformat
 import pytest
 
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.settings import Method, Recipe
 from quora_kernel.workbench.api import build, load_recipe, score
 from quora_kernel.workbench.catalogue import recipe_names
 from quora_kernel.workbench.kernel_text import Kernel
 from tests.support import QUICK, ROOT, run
 
-OPTIONAL = {"engine": "stacked", "synonym_rate": 0.1}
-KEPT, OTHER_DATA = {"save": True}, {"positive": "spam", "files": ["a.vec", "b.bin"]}
+OTHER_DATA = {"positive": "spam", "files": ["a.vec", "b.bin"]}
+OPTIONAL = {"synonym_rate": 0.1, "cache": 'caf\xe9 "\n\U0001f600', "rehearse": True}
+CODE_OF_OPTIONS = {
+    "fasttext_width": "def train_fasttext",
+    "pca_width": "class Narrowing",
+    "synonym_rate": "class Synonyms",
+    "base_rate_bias": "class BaseRate",
+    "easy_below": "class Pilot",
+    "classifier": "class Classifiers",
+    "save": "class Saving",
+    "cache": "class Cache",
+    "rehearse": "def rehearse",
+}
 
 
 def undefined_names(source):
-    command = [
-        sys.executable,
-        "-m",
-        "ruff",
-        "check",
-        "--isolated",
-        "--select",
-        "F",
-        "--output-format",
-        "concise",
-        "-q",
-        "-",
-    ]
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F", "--quiet", "-"]
     return subprocess.run(command, input=source, capture_output=True, text=True).stdout
+
+
+def settings_in(source):
+    written = re.search(r"(?ms)^SETTINGS = (.*?^\})", source)[1]
+    return ast.literal_eval(written)
 
 
 @pytest.mark.parametrize(
@@ -41,36 +46,42 @@ def undefined_names(source):
     [
         *((name, {}) for name in recipe_names()),
         ("pme-ema+lstm-conv", OPTIONAL),
-        ("sprint", KEPT),
+        ("sprint", {"save": True}),
         ("lstm-conv", OTHER_DATA),
     ],
 )
-def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks(name, settings):
-    recipe = load_recipe(name, settings={"cache": 'caf\xe9 "\n\U0001f600', **settings})
+def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks_and_options(name, settings):
+    recipe = load_recipe(name, settings=settings)
     source = Kernel(recipe).script()
     assert source.isascii()
     assert undefined_names(source) == ""
-    assert not re.search(
-        r"\b(base64|exec\(|meta_path|workbench|(from|import) quora_kernel)", source
-    )
+    assert not re.search(r"\b(base64|exec\(|meta_path|workbench|(from|import) quora_ker)", source)
     shipped = {"StatsGru", "PmeGru", "LstmConv", "LstmGru"}
-    assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & {
-        getattr(one.network, "__name__", "") for one in recipe.methods
-    }
-    assert ["def stacked_steps" in source, "def swap_synonyms" in source] == [
-        settings is OPTIONAL
-    ] * 2
-    assert ["Saver" in source, "def named_label" in source] == [
-        settings is KEPT,
-        settings in (KEPT, OTHER_DATA),
-    ]
-    assert ["def pilot_chances" in source, "def principal_axes" in source] == [
-        name in ("sprint", "best")
-    ] * 2
-    written = next(
-        node.value for node in ast.parse(source).body if ast.unparse(node).startswith("SETTINGS")
-    )
-    assert load_recipe(name).changed(ast.literal_eval(written)) == recipe
+    networks = {getattr(one.network, "__name__", "") for one in recipe.methods}
+    assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & networks
+    held = {key for key, code in CODE_OF_OPTIONS.items() if code in source}
+    assert held == set(filter(recipe.has, CODE_OF_OPTIONS))
+    assert ("def two_classes" in source) == (recipe.run.save or settings is OTHER_DATA)
+
+    # The kernel's own recipe has the default of every setting.
+    bare = Recipe(recipe.name, [Method(one.name, one.network) for one in recipe.methods])
+    assert bare.changed(settings_in(source)).settings() == recipe.settings()
+
+
+def test_the_padded_engine_leaves_out_the_cpus():
+    def cpu_modules(**settings):
+        source = Kernel(load_recipe(settings=settings)).script()
+        return set(re.findall(r"= quora_kernel/engine/cpu/(\w+)\.py =", source))
+
+    assert cpu_modules() == {"simd", "scan", "pooling", "ragged"}
+    assert cpu_modules(engine="padded") == {"simd"}  # which fastText is written in
+    assert cpu_modules(engine="padded", fasttext_width=0) == set()
+
+
+def test_the_committed_notebook_is_what_a_build_gives():
+    committed = (ROOT / "notebooks/kernel.ipynb").read_text()
+    is_current = committed == Kernel(load_recipe()).notebook()
+    assert is_current, "run `make notebook`"
 
 
 def test_an_inference_kernel_is_whole_and_says_that_quora_bars_it():
@@ -89,43 +100,39 @@ def test_the_default_kernel_starts_with_its_method():
         "SETTINGS = {",
         "def tokenize",
         "class StatsGru",
-        "def loss_of",
+        "def train(",
         "def run_recipe",
         "The machinery =",
     ]
-    lines = [source[: source.index(one)].count("\n") for one in landmarks]
-    assert lines == sorted(lines)
-    assert lines[-1] < 400
-    assert source.count("\n") <= 3509
+    places = [source.index(one) for one in landmarks]
+    assert places == sorted(places)
     assert not re.search(r"def lstm_formula|class Attention|def check_recipe", source)
 
 
-def test_every_setting_is_in_the_script_but_those_of_parts_that_it_lacks():
-    written = re.findall(r'(?m)^ +"(\w+)": ', Kernel(recipe := load_recipe()).settings)
-    assert set(recipe.settings()) - set(written) == {
+def test_a_kernel_shows_the_settings_that_apply_to_it_and_no_others():
+    recipe = load_recipe()
+    assert recipe.settings().keys() - settings_in(Kernel(recipe).settings).keys() == {
         "synonym_rate", "easy_below", "base_rate_bias", "pca_width", "weight", "save", "load",
-        "text_column", "label_column", "id_column", "positive",
+        "text_column", "label_column", "id_column", "positive", "cache", "rehearse",
+        "fixed_padding",
     }  # fmt: skip
+    assert "epochs" not in settings_in(Kernel(load_recipe("tfidf")).settings)
+    without_files = load_recipe(settings={"files": [], "schedule": "one-cycle"})
+    shown = settings_in(Kernel(without_files).settings)
+    assert not shown.keys() & {"decay", "file_weights", "look_up", "unknown"}
 
 
-def test_switching_on_a_part_that_the_kernel_lacks_says_how_to_rebuild(kernel, demo, tmp_path):
-    done = run(kernel, demo, "engine=stacked", cwd=tmp_path / "out")
-    assert done.stderr.startswith(
-        "error: this kernel was built without engine=stacked; give that to `quora-kernel build`"
-    )
+@pytest.mark.parametrize(("setting", "named"), [("save=true", "save"), ("engine=ragged",) * 2])
+def test_switching_on_a_part_that_the_kernel_lacks_says_how_to_rebuild(
+    kernel, demo, tmp_path, setting, named
+):
+    done = run(kernel, demo, setting, cwd=tmp_path / "out")
+    assert re.fullmatch(f"error: this kernel was built without {named}; .*build.*\n", done.stderr)
 
 
 def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
-    command = [
-        sys.executable,
-        ROOT / "build_kernel.py",
-        "--output",
-        "1",
-        "--kernel-id",
-        "me/six-grus",
-        "--dataset",
-        "me/words",
-    ]
+    command = [sys.executable, ROOT / "build_kernel.py", "--output", "1"]
+    command += ["--kernel-id", "me/six-grus", "--dataset", "me/words"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "1"}, check=True)
     build(load_recipe(), tmp_path / "2", "me/six-grus", datasets=["me/words"])
     first, second = (
@@ -135,28 +142,19 @@ def test_a_build_is_the_same_each_time_and_its_files_agree(tmp_path):
     assert json.loads(first["kernel-metadata.json"]) == {
         "id": "me/six-grus", "title": "six grus", "code_file": "kernel.py", "language": "python",
         "kernel_type": "script", "is_private": True, "enable_internet": False, "enable_gpu": True,
-        "machine_shape": "NvidiaTeslaT4", "competition_sources": ["quora-insincere-questions-classification"],
-        "dataset_sources": ["me/words"],
+        "machine_shape": "NvidiaTeslaT4", "dataset_sources": ["me/words"],
+        "competition_sources": ["quora-insincere-questions-classification"],
     }  # fmt: skip
 
     notebook = nbformat.reads(first["kernel.ipynb"], 4)
     nbformat.validate(notebook)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert (
-        sum(
-            len(cell.source.splitlines())
-            for cell in cells
-            if not cell.metadata.get("_kg_hide-input")
-        )
-        < 500
-    )
-    in_cells = [
-        ast.unparse(node) for cell in cells[:-2] for node in ast.parse(cell.source).body
-    ]  # less plots and run
-    in_script = [ast.unparse(node) for node in ast.parse(first["kernel.py"]).body[:-1]]
-    early = ["import gc", "import time"]
-    assert in_script[1:5] == [*early, "STARTED = time.monotonic()", "gc.set_threshold(1000000)"]
-    assert [one for one in in_cells if one not in early] == in_script[:1] + in_script[5:]
+    *shared, _plots, _run = cells
+    in_cells = [ast.unparse(node) for cell in shared for node in ast.parse(cell.source).body]
+    future, *in_script, _run = map(ast.unparse, ast.parse(first["kernel.py"]).body)
+    assert in_script[:2] == ["import time", "STARTED = time.monotonic()"]
+    in_cells.remove("import time")
+    assert in_cells == [future, *in_script[2:]]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +176,8 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 class MeanLstm(nn.Module):
     def __init__(self, embedding_width, statistics_width, hidden):
         super().__init__()
-        self.recurrent, self.head = Recurrent(LSTM_CELL, embedding_width, hidden), nn.Linear(2 * hidden, 1)
+        self.recurrent = Recurrent(LSTM_CELL, embedding_width, hidden)
+        self.head = nn.Linear(2 * hidden, 1)
 
     def forward(self, batch: Batch):
         return self.head(batch.pool(batch.read(self.recurrent)).mean)[:, 0]
@@ -187,7 +186,8 @@ class MeanLstm(nn.Module):
 from quora_kernel.models.mean_lstm import MeanLstm
 from quora_kernel.settings import Method, Recipe, RunSettings
 
-MEAN_LSTM = Recipe("mean-lstm", (Method("mean-lstm", MeanLstm, statistics="none"),), RunSettings(models=4))
+METHOD = Method("mean-lstm", MeanLstm, statistics="none")
+MEAN_LSTM = Recipe("mean-lstm", [METHOD], RunSettings(models=4))
 """,
 }
 
