@@ -81,9 +81,7 @@ def test_a_pasted_cell_ignores_the_names_and_the_arguments_of_its_notebook(demo,
     assert "training:" in "".join(output.get("text", "") for output in notebook.cells[1].outputs)
 
 
-def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock(
-    demo, tmp_path
-):
+def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock(demo, tmp_path):
     settings = QUICK | {
         "engine": "ragged",
         "holdout": 0.2,

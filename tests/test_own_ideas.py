@@ -254,7 +254,9 @@ def test_a_loss_must_be_one_number():
 @pytest.mark.parametrize("name", ["attentive", "convolutional"])
 def test_plain_pytorch_trains_on_every_engine(name, engine, demo, in_process, tmp_path):
     settings = QUICK | {"engine": engine, "input": str(demo), "output": str(tmp_path)}
-    first, second = run_recipe(load_recipe(ROOT / f"examples/{name}.py", settings=settings))["curves"]
+    first, second = run_recipe(load_recipe(ROOT / f"examples/{name}.py", settings=settings))[
+        "curves"
+    ]
     assert second["loss"] < 0.8 * first["loss"]
 
 

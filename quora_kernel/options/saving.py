@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -96,16 +96,11 @@ class Saving(Option):
         epochs = [epoch for epoch in last if epoch.wanted is not None]
         for number, epoch in enumerate(epochs):
             state = read_checkpoint(epoch.checkpoint)["predictor"]
-            arrays = (
-                {name: as_array(one) for name, one in state.items()} if fit.is_network() else state
-            )
-            self.stored.add(f"model {member.number} epoch {number}", arrays)
+            if fit.is_network():
+                state = {name: as_array(one) for name, one in state.items()}
+            self.stored.add(f"model {member.number} epoch {number}", state)
         widths = fit.dataset("cpu").widths
-        return vars(member) | {
-            "method": member.method.name,
-            "epochs": len(epochs),
-            "widths": widths,
-        }
+        return dict(vars(member), method=member.method.name, epochs=len(epochs), widths=widths)
 
     def add_ranks(self, fits: Sequence[Fit]) -> None:
         predicted = {fit.member: fit.probabilities("wanted") for fit in fits}
@@ -121,9 +116,7 @@ class Saving(Option):
         if not fits[0].run.save:
             return
         methods = {fit.member.method.name: fit.member.method for fit in fits}
-        recipe = Recipe(
-            run.recipe.name, list(methods.values()), replace(fits[0].run, engine="auto")
-        )
+        recipe = Recipe(run.recipe.name, list(methods.values()), fits[0].run)
         settings = recipe.settings()
         facts = self.stored.facts
         facts["recipe"] = recipe.name

@@ -1,7 +1,6 @@
 """Saved models, scoring texts as the kernel that trained them scored its test rows."""
 
 import math
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -29,7 +28,10 @@ FEWEST_FOR_A_THREAD, MOST_FOR_A_THREAD = 256, 16_384
 
 class SavedModel:
     def __init__(self, stored: Stored, recipe: Recipe, kit: Kit, device: str = "cpu") -> None:
-        self.stored, self.recipe, self.kit, self.device = stored, recipe, kit, device
+        self.stored = stored
+        self.recipe = recipe
+        self.kit = kit
+        self.device = device
         self.threshold: float = stored.facts["threshold"]
         self.cores = allowed_cores(recipe.run.cores)
         self.engine, self.dtype = engine_for(recipe.run, device, kit.cpu_engine)
@@ -63,41 +65,39 @@ class SavedModel:
         return network.eval().requires_grad_(False)
 
     def logits(
-        self, raw: list[str], members: Iterable[Member], first_row: int = 0, exact: bool = False
+        self, raw: list[str], first_row: int = 0, exact: bool = False
     ) -> dict[Member, torch.Tensor]:
         """Each member's (epochs, texts). `exact` comes out the same on any machine."""
         engine = (padded_engine, torch.float32) if exact else (self.engine, self.dtype)
+        mapper = partial(map_here, first_row=first_row)
         results: dict[Member, torch.Tensor] = {}
         for features in self.features:
-            mapper = partial(map_here, first_row=first_row)
             texts = features.rules.parse(raw, features.methods, mapper)
             arrays = features.transform(texts)
             teams: dict[Any, list[Member]] = {}  # those that read the same batches
-            for member in features.inputs.keys() & members:
-                key = member.method.name, *features.inputs[member].values()
-                teams.setdefault(key, []).append(member)
+            for member, inputs in features.inputs.items():
+                teams.setdefault((member.method.name, *inputs.values()), []).append(member)
             for team in teams.values():
                 models = [model for member in team for model in self.models[member]]
                 if team[0].method.is_classifier():
                     given = (probabilities_of(model, texts.cleaned) for model in models)
                     logits = [self.kit.task.logits(torch.from_numpy(one)) for one in given]
                 else:
-                    inputs = features.inputs[team[0]].items()
                     own = {
-                        name: torch.from_numpy(arrays[one]).to(self.device) for name, one in inputs
+                        name: torch.as_tensor(arrays[one], device=self.device)
+                        for name, one in features.inputs[team[0]].items()
                     }
                     dataset = Dataset(own, team[0].method, *engine)
                     logits = predict(models, dataset, np.arange(len(raw)))
                 by_member = torch.stack(logits).split([len(self.models[one]) for one in team])
-                results |= dict(zip(team, by_member, strict=True))
+                results.update(zip(team, by_member, strict=True))
         return results
 
     def score_some(self, texts: list[str], first_row: int) -> np.ndarray:
         """A rank is one among the rows that the kernel predicted, so no text depends on others."""
-        logits = self.logits(texts, self.models, first_row)
         each = {}
-        for member in self.models:
-            epochs = self.kit.task.probabilities(logits[member].double()).numpy()
+        for member, logits in self.logits(texts, first_row).items():
+            epochs = self.kit.task.probabilities(logits.double()).numpy()
             each[member] = np.average(epochs, 0, member.method.epoch_weights[-len(epochs) :])
         if self.recipe.run.averaging == "mean":
             return average(each, "mean")
@@ -116,5 +116,5 @@ class SavedModel:
             return self.score_some(texts[start : start + size], first_row + start)
 
         with torch_threads(1), ThreadPoolExecutor(threads) as pool:
-            parts = list(pool.map(score, starts) if len(starts) > 1 else map(score, starts))
-        return np.concatenate(parts) if parts else np.zeros(0)
+            parts = pool.map(score, starts) if len(starts) > 1 else map(score, starts)
+            return np.concatenate([[], *parts])

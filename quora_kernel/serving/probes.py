@@ -50,15 +50,17 @@ def hooks_of(method: Method) -> list[str]:
 def responses(model: SavedModel) -> dict[str, dict[str, np.ndarray]]:
     """For each method, those of its `clean`, its `features` and its first network."""
     probes = unpacked(model.stored.arrays["probes"], "\n")
-    firsts = {member.method.name: member for member in reversed(model.models)}.values()
-    found = {}
-    for member, logits in model.logits(probes[:NETWORK_PROBES], firsts, exact=True).items():
-        method, own = member.method, {}
+    logits = model.logits(probes[:NETWORK_PROBES], exact=True)
+    firsts = {member.method.name: member for member in reversed(model.models)}
+    found: dict[str, dict[str, np.ndarray]] = {}
+    for name, member in firsts.items():
+        method = member.method
+        own = found.setdefault(name, {})
         if method.clean:
             own["clean"] = hashes_of(map_here("clean", method.clean, probes))
         if method.features:
             own["features"] = np.array(map_here("features", method.features, probes))
-        found[method.name] = own | {"network": logits.clip(-30, 30).numpy()}
+        own["network"] = logits[member].clip(-30, 30).numpy()
     return found
 
 

@@ -1,9 +1,11 @@
-"""Recipes by name or by file, with their settings applied; and the competitions that they are for."""
+"""Recipes by name or by file, with their settings applied; and their competitions."""
 
 import os
 import pkgutil
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -44,86 +46,72 @@ def recipe_names() -> list[str]:
 def shipped_recipe(name: str) -> tuple[ModuleType, Recipe]:
     if name in EXTRA_RECIPES:
         raise KernelError(f"{name} is for another competition, so it can't be blended")
-    if name not in recipe_names():
-        known = [*recipe_names(), *EXTRA_RECIPES]
-        raise KernelError(
-            f"there is no recipe {name!r} (there are {', '.join(known)}, or a FILE.py){nearest(name, known)}"
-        )
-    module = import_module(f"{recipes.__name__}.{(stem := name.replace('-', '_'))}")
-    if not isinstance(recipe := getattr(module, stem.upper(), None), Recipe):
+    known = recipe_names() + EXTRA_RECIPES
+    if name not in known:
+        choices = f"there are {', '.join(known)}, or a FILE.py"
+        raise KernelError(f"there is no recipe {name!r} ({choices}){nearest(name, known)}")
+    stem = name.replace("-", "_")
+    module = import_module(f"{recipes.__name__}.{stem}")
+    recipe = getattr(module, stem.upper(), None)
+    if not isinstance(recipe, Recipe):
         raise KernelError(f"recipes/{stem}.py must define a Recipe named {stem.upper()}")
     return module, replace(recipe, name=name)
 
 
-def blend_parts(name: str, folder: Path) -> list[str | Path]:
-    """Names, and paths from `folder`. A plus sign in a path is no blend."""
-    parts: list[str] = []
-    for piece in name.split("+"):
-        within_path = (
-            parts
-            and not parts[-1].endswith(".py")
-            and parts[-1] not in (*recipe_names(), *EXTRA_RECIPES)
-        )
-        parts.append(f"{parts.pop()}+{piece}" if within_path and ".py" in name else piece)
+def blend_parts(name: object, folder: Path = Path()) -> list[str]:
+    """Names, and full paths from `folder`. A plus sign within a path is no blend."""
+    known = "|".join(recipe_names() + EXTRA_RECIPES)
+    parts = re.findall(rf"({known}|.+?\.py|.*?)\+", f"{name}+")
     return [
-        (folder / Path(part).expanduser()).resolve() if part.endswith(".py") else part
+        str((folder / Path(part).expanduser()).resolve()) if part.endswith(".py") else part
         for part in parts
     ]
 
 
-def blend(parts: list[str | Path]) -> Recipe:
+def blend(parts: list[str]) -> Recipe:
     """It has the models of all its parts, and the rest of the first part's run settings."""
     loaded = [
-        load_file(part) if isinstance(part, Path) else shipped_recipe(part)[1] for part in parts
+        load_file(Path(part)) if part.endswith(".py") else shipped_recipe(part)[1] for part in parts
     ]
-    name, methods = (
-        "+".join(one.name for one in loaded),
-        [method for one in loaded for method in one.methods],
-    )
+    name = "+".join(one.name for one in loaded)
+    methods = [method for one in loaded for method in one.methods]
     if len({method.name for method in methods}) < len(methods):
-        raise KernelError(
-            f"{name} has a method's name twice; rename one, or give it a larger `weight` instead"
-        )
-    return Recipe(
-        name, methods, replace(loaded[0].run, models=sum(one.run.models for one in loaded))
-    )
+        remedy = "rename one, or give it a larger `weight` instead"
+        raise KernelError(f"{name} has a method's name twice; {remedy}")
+    models = sum(one.run.models for one in loaded)
+    return Recipe(name, methods, replace(loaded[0].run, models=models))
 
 
 def origins(recipe: Recipe) -> list[tuple[ModuleType, Recipe]]:
-    """The shipped recipes and users' files that it blends, with their modules; or [] if it is no such blend."""
-    known: list[tuple[ModuleType, Any]] = [
-        shipped_recipe(one) for one in recipe.name.split("+") if one in recipe_names()
-    ]
-    known += [(module, vars(module).get("RECIPE")) for module in modules_with_source()]
-    found, left = [], list(map(code_of, recipe.methods))
+    """The shipped recipes and users' files that it blends, or [] if it is no such blend."""
+    names = recipe.name.split("+")
+    known = [shipped_recipe(name) for name in names if name in recipe_names()]
+    for module in modules_with_source():
+        if type(vars(module).get("RECIPE")) is Recipe:
+            known.append((module, module.RECIPE))
+    known.sort(key=lambda pair: pair[1].name not in names)
+    found = []
+    left = code_of(recipe)
     while left:
-        fitting = [
-            (module, one)
-            for module, one in known
-            if type(one) is Recipe and list(map(code_of, one.methods)) == left[: len(one.methods)]
-        ]
-        if not fitting:
+        for module, one in known:
+            if code_of(one) == left[: len(one.methods)]:
+                found.append((module, one))
+                del left[: len(one.methods)]
+                break
+        else:
             return []
-        found.append(max(fitting, key=lambda pair: pair[1].name in recipe.name.split("+")))
-        left = left[len(found[-1][1].methods) :]
     return found
 
 
 def name_from(folder: Path, recipe: Recipe) -> str:
     """What a settings file in `folder` calls the recipe, or "" if no file defines it."""
-
-    def path_to(module: ModuleType) -> str:
-        file = Path(file_of(module))
-        return Path(
-            os.path.relpath(file, folder.resolve())
-            if file.drive == folder.resolve().drive
-            else file
-        ).as_posix()
-
-    return "+".join(
-        one.name if module.__package__ == recipes.__name__ else path_to(module)
-        for module, one in origins(recipe)
-    )
+    parts = []
+    for module, one in origins(recipe):
+        file = file_of(module)
+        with suppress(ValueError):  # on Windows, it may be on another drive
+            file = os.path.relpath(file, folder.resolve())
+        parts.append(one.name if module.__package__ == recipes.__name__ else Path(file).as_posix())
+    return "+".join(parts)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -135,34 +123,24 @@ def read_config(path: Path) -> dict[str, Any]:
         raise KernelError(f"{path}: not valid TOML: {error}") from None
 
 
-def recipe_name(
-    name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE
-) -> str:
-    """The name that is given, or that the settings file gives, with its files' paths in full."""
-    return name_and_settings(name, config, default)[0]
-
-
 def name_and_settings(
-    name: str | Path | None, config: str | Path | None, default: str
+    name: str | Path | None, config: str | Path | None, default: str = DEFAULT_RECIPE
 ) -> tuple[str, dict[str, Any]]:
-    settings = read_config(Path(config).expanduser()) if config else {}
+    """The name that is given or that the settings file has, with full paths; and its settings."""
+    parts = blend_parts(name or default)
+    if not config:
+        return "+".join(parts), {}
+    path = Path(config).expanduser()
+    settings = read_config(path)
     saved = settings.pop("recipe", None)
-
-    def in_full(name: object, folder: Path) -> str:
-        return "+".join(map(str, current_parts(blend_parts(str(name), folder), settings)))
-
     if saved == "" and not name:
-        raise KernelError(
-            f"{config} is for a recipe that no file defined; put it in one, and name that with --recipe"
-        )
-    chosen = (
-        in_full(saved, Path(config).expanduser().parent)
-        if config and saved
-        else in_full(name or default, Path())
-    )
-    if name and in_full(name, Path()) != chosen:
+        remedy = "put it in one, and name that with --recipe"
+        raise KernelError(f"{config} is for a recipe that no file defined; {remedy}")
+    given = current_parts(parts, settings)
+    chosen = current_parts(blend_parts(saved, path.parent), settings) if saved else given
+    if name and given != chosen:
         raise KernelError(f"{config} is for the recipe {saved}, not {name}")
-    return chosen, settings
+    return "+".join(chosen), settings
 
 
 def load_recipe(
@@ -171,13 +149,9 @@ def load_recipe(
     settings: Mapping[str, Any] | None = None,
     default: str = DEFAULT_RECIPE,
 ) -> KernelRecipe:
-    """The recipe `name`, changed by the TOML file `config` and then by `settings`. It may be a file, or A+B."""
+    """The recipe `name`, FILE.py or A+B, changed by the TOML file `config`, then `settings`."""
     name, saved = name_and_settings(name, config, default)
-    recipe = (
-        competition_named(name).recipe
-        if name in EXTRA_RECIPES
-        else blend(blend_parts(name, Path()))
-    )
+    recipe = competition_named(name).recipe if name in EXTRA_RECIPES else blend(blend_parts(name))
     return recipe.changed(current_settings(saved), current_settings(settings or {}))
 
 

@@ -1,5 +1,6 @@
 """Tries a network on made-up texts, so that a mistake shows at once and not in the score."""
 
+import re
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
@@ -28,26 +29,24 @@ from quora_kernel.training.model import new_network
 from quora_kernel.training.prediction import predict
 
 MIXES_TEXTS = (
-    "a prediction depends on the other questions in its batch. What batch.read returns has no axis "
-    "for questions on a CPU, so a plain nn.GRU, convolution or softmax runs across them. Give it "
-    "batch.padded(states), with batch_first=True; or stack a Recurrent by batch.read(layer, states)"
+    "a prediction depends on the other questions in its batch. What batch.read returns has no "
+    "axis for questions on a CPU, so a plain nn.GRU, convolution or softmax runs across them. "
+    "Give it batch.padded(states), with batch_first=True; or stack a Recurrent by "
+    "batch.read(layer, states)"
 )
-REMEDIES = {  # by a word of torch's own error
-    "fail_on_recompile": "take torch.compile out: batches vary in shape, and a T4 can't run its code",
-    "size": "if it needs a fixed number of steps, set train_length and predict_length to that",
-    "shape": "if it needs a fixed number of steps, set train_length and predict_length to that",
-    "out of range": "if it has a most steps, set train_length and predict_length to that",
+REMEDIES = {  # by the words of torch's own error
+    "fail_on_recompile": "take torch.compile out: batches vary in shape, and a T4 can't run it",
+    "size|shape|out of range": "if it needs a certain number of steps, or has a limit, set "
+    "train_length and predict_length to that",
 }
 SAMPLE_TEXT = "Why is the sky blue?"
 
 
 def made_up_arrays(method: Method, width: int) -> dict[str, Tensor]:
     """Eight texts, longest first. Each token is a word of its own."""
-    longest = 3 * method.train_length if method.predict_length == "auto" else method.predict_length
-    lengths = np.array([11, 9, 8, 6, 2, 1]).clip(max=method.train_length)
-    offsets = offsets_of(
-        np.array([max(longest, method.train_length), method.train_length, *lengths])
-    )
+    usual = method.train_length
+    longest = 3 * usual if method.predict_length == "auto" else max(method.predict_length, usual)
+    offsets = offsets_of(np.r_[longest, np.minimum([usual, 11, 9, 8, 6, 2, 1], usual)])
     columns = {"all": 92, "counts": COUNT_COLUMNS, "none": 0}[method.statistics]
     if method.features:
         columns += len(map_here("features", method.features, [SAMPLE_TEXT])[0])
@@ -63,7 +62,8 @@ def made_up_arrays(method: Method, width: int) -> dict[str, Tensor]:
 def try_network(method: Method, width: int, engine: Engine, dtype: torch.dtype) -> None:
     torch.manual_seed(0)
     method = with_length_for(method, np.ones(1))
-    arrays, rows = made_up_arrays(method, width), np.arange(8)
+    arrays = made_up_arrays(method, width)
+    rows = np.arange(8)
     dataset = Dataset(arrays, replace(method, statistics="none"), engine, dtype)
     network = new_network(Member(method, 0, 1, 0, 1), dataset.widths, dtype, "cpu")
     may_compile = "torch._dynamo" in sys.modules
@@ -114,10 +114,11 @@ def checked_method(method: Method, width: int, run: RunSettings) -> Method:
         if not failure:
             return candidate
         message, calls = failure
-    remedy = next((REMEDIES[word] for word in REMEDIES if word in message), "")
     first_line = message.partition("\n")[0][:400]
-    if remedy and calls:
-        first_line += f"; {remedy}"
+    for words, remedy in REMEDIES.items():
+        if calls and re.search(words, message):
+            first_line += f"; {remedy}"
+            break
     raise error_from((first_line, calls), f"{method.name} fails its check: ")
 
 

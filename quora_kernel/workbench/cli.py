@@ -2,31 +2,30 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from quora_kernel import __version__
 from quora_kernel.runtime.errors import KernelError, exit_on_failure
 from quora_kernel.runtime.options import KernelRecipe, parse_assignments
+from quora_kernel.workbench import api
 from quora_kernel.workbench.catalogue import (
     DEFAULT_RECIPE,
     EXTRA_RECIPES,
     competition_named,
     load_recipe,
-    recipe_name,
+    name_and_settings,
     recipe_names,
 )
 lazy from quora_kernel.runtime.workers import scratch_folder
 lazy from quora_kernel.training.results import describe_scores
 lazy from quora_kernel.workbench.demo_data import NOTICE, write_demo_data
-lazy from quora_kernel.workbench.dry_run import dry_run
-lazy from quora_kernel.workbench.estimator import load_model
-lazy from quora_kernel.workbench.extras.conversion import convert_notebooks
-lazy from quora_kernel.workbench.kernel_files import build, bundle
 lazy from quora_kernel.workbench.predicting import check_files, predict
-lazy from quora_kernel.workbench.scoring import score
-lazy from quora_kernel.workbench.validation.ablation import ablate
-lazy from quora_kernel.workbench.validation.running import cross_validate
+
+Add = Callable[..., None]  # `add_argument` below, for one command
+REPEATED = {"action": "append", "default": []}
 
 
 def chosen_recipe(given: Namespace) -> KernelRecipe:
@@ -35,7 +34,9 @@ def chosen_recipe(given: Namespace) -> KernelRecipe:
 
 def build_command(given: Namespace) -> None:
     recipe = chosen_recipe(given)
-    script = build(recipe, given.output, given.kernel_id, given.package, given.dataset, given.model)
+    script = api.build(
+        recipe, given.output, given.kernel_id, given.package, given.dataset, given.model
+    )
     print(f"Wrote {script} (paste this), kernel.ipynb and kernel-metadata.json.")
     if not given.kernel_id:
         print("To use `kaggle kernels push`, build with --kernel-id OWNER/SLUG.")
@@ -47,7 +48,7 @@ def build_command(given: Namespace) -> None:
 
 
 def bundle_command(given: Namespace) -> None:
-    print(f"Wrote {bundle(given.script, given.output, given.package)}.")
+    print(f"Wrote {api.bundle(given.script, given.output, given.package)}.")
 
 
 def dry_run_command(given: Namespace) -> None:
@@ -56,8 +57,8 @@ def dry_run_command(given: Namespace) -> None:
             "--kernel runs a file as it is, so it can't go with --recipe, --config or --set"
         )
     with scratch_folder() as scratch:
-        kernel = given.kernel or build(chosen_recipe(given), scratch, packages=given.package)
-        result = dry_run(
+        kernel = given.kernel or api.build(chosen_recipe(given), scratch, packages=given.package)
+        result = api.dry_run(
             kernel, given.input, given.rows, given.train_rows, given.test_rows, given.python
         )
     print(f"\n{result}")
@@ -70,21 +71,20 @@ def predict_command(given: Namespace) -> None:
     settings = parse_assignments(given.set)
     if given.texts and not given.explain:
         settings.setdefault("engine", "padded")  # a few texts are not worth compiling for
-    model = load_model(given.model, given.recipe, settings)
-    needs_id = "id_column" in settings
-    predict(model, given.texts, given.input, given.output, given.explain, needs_id=needs_id)
+    model = api.load_model(given.model, given.recipe, settings)
+    predict(model, given.texts, given.input, given.output, given.explain, "id_column" in settings)
 
 
 def score_command(given: Namespace) -> None:
-    print(describe_scores(score(given.submission, given.solution, given.probabilities)))
+    print(describe_scores(api.score(given.submission, given.solution, given.probabilities)))
 
 
 def demo_data_command(given: Namespace) -> None:
     print(f"Wrote {write_demo_data(given.folder)}. {NOTICE}", end="")
 
 
-def convert_notebooks_command(given: Namespace) -> None:
-    conversion = convert_notebooks(
+def convert_command(given: Namespace) -> None:
+    conversion = api.convert_notebooks(
         given.source, given.output, given.test_share, given.seed, given.skip_malformed
     )
     print(conversion)
@@ -92,11 +92,16 @@ def convert_notebooks_command(given: Namespace) -> None:
 
 def cv_command(given: Namespace) -> None:
     recipe = chosen_recipe(given)
-    folder = Path(given.output)
-    study = cross_validate(
-        recipe, given.input, folder, given.folds, given.scheduler, given.rule, given.tune_weights
+    study = api.cross_validate(
+        recipe,
+        given.input,
+        given.output,
+        given.folds,
+        given.scheduler,
+        given.rule,
+        given.tune_weights,
     )
-    print(f"\n{study}\nWrote {folder / 'tuned.toml'} and {folder / 'report.html'}.")
+    print(f"\n{study}\nWrote {Path(given.output, 'tuned.toml')}, and report.html beside it.")
 
 
 def ablate_command(given: Namespace) -> None:
@@ -105,11 +110,11 @@ def ablate_command(given: Namespace) -> None:
         " ".join(words): recipe.changed(parse_assignments(words)) for words in given.versus_set
     }
     settings = {"seed": recipe.run.seed} | parse_assignments(given.set)
-    default = recipe_name(given.recipe, given.config)
+    default, _ = name_and_settings(given.recipe, given.config)
     for other in given.versus:
         name, config = (None, other) if other.endswith(".toml") else (other, None)
         others[other] = load_recipe(name, config, settings, default)
-    table = ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
+    table = api.ablate(recipe, given.input, given.output, others, given.folds, given.scheduler)
     print(f"\n{table.to_string(index=False)}")
     print(f"Wrote {Path(given.output, 'ablation.html')}, and a TOML file for each line.")
 
@@ -120,193 +125,106 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def make_parser() -> ArgumentParser:
-    recipe = ArgumentParser(add_help=False)
-    names = ", ".join([*recipe_names(), "FILE.py", "a blend A+B", *EXTRA_RECIPES])
-    recipe.add_argument("--recipe", metavar="NAME", help=f"{names} (default: {DEFAULT_RECIPE})")
-    recipe.add_argument("--config", metavar="FILE.toml", help="settings, applied to the recipe")
-    recipe.add_argument(
-        "--set",
-        metavar="KEY=VALUE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="settings, applied last",
-    )
-    packages = ArgumentParser(add_help=False)
-    packages.add_argument(
-        "--package",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="you know that Kaggle's image has it",
-    )
-    data = ArgumentParser(add_help=False)
-    data.add_argument("--input", metavar="DIR", required=True, help="the competition's files")
-    folds = ArgumentParser(add_help=False)
-    folds.add_argument(
-        "--output",
-        metavar="DIR",
-        required=True,
-        help="for results; fits saved there are used again",
-    )
-    folds.add_argument("--folds", metavar="K", type=whole_number, default=5, help="(default: 5)")
-    folds.add_argument("--scheduler", metavar="ADDRESS", help="run the fits on this Dask cluster")
+def add_argument(parser: ArgumentParser, usage: str, about: str = "", **options: Any) -> None:
+    """`usage` is as the help shows it: the name, and then what stands for a value."""
+    name, _, value = usage.partition(" ")
+    if value:
+        options["metavar"] = value
+    parser.add_argument(name, help=about, **options)
 
+
+def add_set(add: Add, about: str) -> None:
+    add("--set KEY=VALUE", about, nargs="+", action="extend", default=[])
+
+
+def add_recipe(add: Add) -> None:
+    names = ", ".join([*recipe_names(), "FILE.py", "a blend A+B", *EXTRA_RECIPES])
+    add("--recipe NAME", f"{names} (default: {DEFAULT_RECIPE})")
+    add("--config FILE.toml", "settings, applied to the recipe")
+    add_set(add, "settings, applied last")
+
+
+def add_package(add: Add) -> None:
+    add("--package NAME", "you know that Kaggle's image has it", **REPEATED)
+
+
+def add_data(add: Add) -> None:
+    add("--input DIR", "the competition's files", required=True)
+    add_recipe(add)
+
+
+def add_study(add: Add) -> None:
+    add_data(add)
+    add("--output DIR", "for results; fits saved there are used again", required=True)
+    add("--folds K", "(default: 5)", type=whole_number, default=5)
+    add("--scheduler ADDRESS", "run the fits on this Dask cluster")
+
+
+def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="quora-kernel", description="Build, try and tune Kaggle kernels.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(
-        name: str,
-        run: Callable[[Namespace], None],
-        about: str,
-        *parents: ArgumentParser,
-    ) -> Callable[..., object]:
-        subparser = commands.add_parser(name, help=about, description=about, parents=parents)
+    def command(name: str, run: Callable[[Namespace], None], about: str) -> Add:
+        subparser = commands.add_parser(name, help=about, description=about)
         subparser.set_defaults(run=run)
-        return subparser.add_argument
+        return partial(add_argument, subparser)
 
-    add = command("build", build_command, "write the kernel to paste into Kaggle", recipe, packages)
-    add("--kernel-id", metavar="OWNER/SLUG", help="for kernel-metadata.json")
-    add(
-        "--dataset",
-        metavar="OWNER/SLUG",
-        action="append",
-        default=[],
-        help="to attach, in kernel-metadata.json",
-    )
-    add(
-        "--model",
-        metavar="OWNER/MODEL/FRAMEWORK/VARIATION/VERSION",
-        action="append",
-        default=[],
-        help="likewise",
-    )
-    add("--output", metavar="DIR", default="dist", help="(default: dist)")
+    add = command("build", build_command, "write the kernel to paste into Kaggle")
+    add_recipe(add)
+    add_package(add)
+    add("--kernel-id OWNER/SLUG", "for kernel-metadata.json")
+    add("--dataset OWNER/SLUG", "to attach, in kernel-metadata.json", **REPEATED)
+    add("--model OWNER/MODEL/FRAMEWORK/VARIATION/VERSION", "likewise", **REPEATED)
+    add("--output DIR", "(default: dist)", default="dist")
 
-    add = command(
-        "bundle", bundle_command, "write any script and its local modules as one file", packages
-    )
+    add = command("bundle", bundle_command, "write any script and its local modules as one file")
+    add_package(add)
     add("script")
-    add("--output", metavar="DIR", default="dist", help="(default: dist)")
+    add("--output DIR", "(default: dist)", default="dist")
 
-    add = command(
-        "dry-run",
-        dry_run_command,
-        "run the kernel on a sample; score it and project its time",
-        data,
-        recipe,
-        packages,
-    )
-    add("--kernel", metavar="FILE", help="run this generated file instead of building one")
-    add("--python", metavar="PATH", help="the interpreter to run it under (default: this one)")
-    add(
-        "--rows",
-        metavar="N",
-        type=whole_number,
-        help="labelled rows to use, 0 for all (default for Quora: 60000)",
-    )
-    add(
-        "--train-rows",
-        metavar="N",
-        type=whole_number,
-        help="size to project to (default: Quora's, or else the input's)",
-    )
-    add("--test-rows", metavar="N", type=whole_number, help="likewise")
+    add = command("dry-run", dry_run_command, "score the kernel on a sample, and project its time")
+    add_data(add)
+    add_package(add)
+    add("--kernel FILE", "run this generated file instead of building one")
+    add("--python PATH", "the interpreter to run it under (default: this one)")
+    add("--rows N", "labelled rows to use, 0 for all (default for Quora: 60000)", type=whole_number)
+    add("--train-rows N", "to project to (default: Quora's, or the input's)", type=whole_number)
+    add("--test-rows N", "likewise", type=whole_number)
 
-    add = command(
-        "cv", cv_command, "cross-validate; write tuned.toml and report.html", data, folds, recipe
-    )
-    add(
-        "--rule",
-        help="pooled, least-loss, least-loss-rank or expected-f1 "
-        "(default: for the recipe's threshold)",
-    )
-    add("--tune-weights", action="store_true", help="also tune the weights of a blend's parts")
+    add = command("cv", cv_command, "cross-validate; write tuned.toml and report.html")
+    add_study(add)
+    add("--rule", "pooled, least-loss, least-loss-rank or expected-f1 (default: as the recipe's)")
+    add("--tune-weights", "also tune the weights of a blend's parts", action="store_true")
 
-    add = command(
-        "ablate",
-        ablate_command,
-        "compare configurations on the same folds and seeds",
-        data,
-        folds,
-        recipe,
-    )
-    add(
-        "--versus",
-        metavar="RECIPE|FILE.py|FILE.toml",
-        action="append",
-        default=[],
-        help="another configuration; --set applies to it too",
-    )
-    add(
-        "--versus-set",
-        metavar="KEY=VALUE",
-        nargs="+",
-        action="append",
-        default=[],
-        help="the same with these changes",
-    )
+    add = command("ablate", ablate_command, "compare configurations on the same folds and seeds")
+    add_study(add)
+    add("--versus RECIPE|FILE.py|FILE.toml", "another one; --set applies to it too", **REPEATED)
+    add("--versus-set KEY=VALUE", "the same with these changes", nargs="+", **REPEATED)
 
-    add = command(
-        "predict", predict_command, "score texts with the models that a run with save=true kept"
-    )
-    add("model", metavar="MODEL_DIR")
-    add("texts", metavar="TEXT", nargs="*", help="(default: the lines of standard input)")
-    add("--input", metavar="FILE", help="a table to score")
-    add("--output", metavar="FILE", help="where to write the CSV (default: standard output)")
-    add(
-        "--explain",
-        action="store_true",
-        help="show which words moved each probability, and by how much",
-    )
-    add(
-        "--recipe",
-        metavar="FILE.py",
-        help="with the network, clean or features of your own that trained",
-    )
-    add(
-        "--set",
-        metavar="KEY=VALUE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="such as threshold; put it after the texts",
-    )
+    add = command("predict", predict_command, "score texts with models that save=true kept")
+    add("model MODEL_DIR")
+    add("texts TEXT", "(default: the lines of standard input)", nargs="*")
+    add("--input FILE", "a table to score", type=lambda path: Path(path).expanduser())
+    add("--output FILE", "where to write the CSV (default: standard output)")
+    add("--explain", "show how much each word moved the probability", action="store_true")
+    add("--recipe FILE.py", "with the network, clean or features of your own that trained")
+    add_set(add, "such as threshold; put it after the texts")
 
     add = command("score", score_command, "check a submission and print its score")
-    add("submission", help="for Quora, qid,prediction")
-    add("solution", help="for Quora, qid,target")
-    add("--probabilities", metavar="FILE", help="qid,probability: also print the best threshold")
+    add("submission", "for Quora, qid,prediction")
+    add("solution", "for Quora, qid,target")
+    add("--probabilities FILE", "qid,probability: also print the best threshold")
 
     add = command("demo-data", demo_data_command, "write a small synthetic input folder")
     add("folder")
 
-    add = command(
-        "convert-notebooks",
-        convert_notebooks_command,
-        "make the input of cell-order from .ipynb files",
-    )
-    add("source", help="each folder or file at its top is a project")
-    add("output", help="a new folder")
-    add(
-        "--test-share",
-        metavar="SHARE",
-        type=float,
-        default=0.2,
-        help="to hold out, in whole projects (default: 0.2)",
-    )
-    add(
-        "--seed",
-        metavar="N",
-        type=whole_number,
-        default=0,
-        help="draws those projects (default: 0)",
-    )
-    add(
-        "--skip-malformed", action="store_true", help="name each file that can't be read, and go on"
-    )
+    add = command("convert-notebooks", convert_command, "make cell-order's input from .ipynb files")
+    add("source", "each folder or file at its top is a project")
+    add("output", "a new folder")
+    add("--test-share SHARE", "held out, by project (default: 0.2)", type=float, default=0.2)
+    add("--seed N", "draws those projects (default: 0)", type=whole_number, default=0)
+    add("--skip-malformed", "name each file that can't be read, and go on", action="store_true")
     return parser
 
 

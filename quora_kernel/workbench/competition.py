@@ -9,12 +9,11 @@ from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.runtime.tables import parse_number, read_by_key
+from quora_kernel.workbench.setting_text import setting_line
 
 SCORED_SHARE = 0.2  # of a dry run's rows
 # Takes a class or a function into the kernel, and gives its name there.
 Spell = Callable[[object], str]
-# (dataclasses, keys by group, indent)
-SettingLines = Callable[[Sequence[Any], Mapping[str, Sequence[str]], str], str]
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,16 @@ class Competition:
     attachments: Callable[[Any], dict[str, list[str]]] = lambda recipe: {}
 
     # The defaults of the rest suit a recipe that is only its settings.
-    setting_lines: Callable[[Any, SettingLines], str] = lambda recipe, lines: lines(
-        [recipe], {"": list(recipe.settings())}, " " * 4
+    setting_lines: Callable[[Any], str] = lambda recipe: "".join(
+        setting_line(recipe, key) for key in recipe.settings()
     )
     checked: Callable[[Any], Any] = lambda recipe: recipe  # as it is to be built or run
     handed: Callable[[Any], dict[str, Any]] = lambda recipe: {}  # to the entry, by name
-    # Expressions for the entry, and for the recipe, which SETTINGS completes.
-    call_arguments: Callable[[Any, str, Spell], list[str]] = lambda recipe, entry, spell: [
-        entry,
-        f"{spell(type(recipe))}()",
-    ]
-    notebook_plots: Callable[[Any], str] = lambda recipe: ""  # a module that defines `plot_run`
+    # The text of the entry and of the recipe, which SETTINGS completes.
+    call_arguments: Callable[[Any, str, Spell], str] = lambda recipe, entry, spell: (
+        f"{entry},\n{spell(type(recipe))}()"
+    )
+    has_plots: Callable[[Any], bool] = lambda recipe: False  # those of notebook_plots.py
 
 
 def cells_for(
@@ -77,6 +75,7 @@ def cells_for(
 
 
 def parse_probability(cell: str, path: Path, line: int) -> float:
-    if 0 <= (value := parse_number(cell)) <= 1:
+    value = parse_number(cell)
+    if 0 <= value <= 1:
         return value
     raise KernelError(f"{path}, line {line}: {cell[:40]!r} is not a probability")

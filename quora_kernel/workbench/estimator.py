@@ -1,10 +1,11 @@
 """`load_model`: a saved model at home, with scikit-learn's interface and with explanations."""
 
 import pickle
-import pkgutil
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
+from importlib import import_module
+from numbers import Real
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -24,13 +25,13 @@ from quora_kernel.workbench.kits import serving_kit
 
 # Saved models call for these by name, so an entry stays for good.
 SHIPPED_NETWORKS = {
-    "StatsGru": "stats_gru",
-    "PmeGru": "pme_gru",
-    "LstmConv": "lstm_conv",
-    "LstmGru": "lstm_gru",
-    "MaxGru": "max_gru",
-    "AttentiveLstm": "attentive_lstm",
-    "TfidfRegression": "tfidf",
+    "StatsGru": "quora_kernel.models.stats_gru",
+    "PmeGru": "quora_kernel.models.pme_gru",
+    "LstmConv": "quora_kernel.models.lstm_conv",
+    "LstmGru": "quora_kernel.models.lstm_gru",
+    "MaxGru": "quora_kernel.models.max_gru",
+    "AttentiveLstm": "quora_kernel.models.attentive_lstm",
+    "TfidfRegression": "quora_kernel.models.tfidf",
 }
 # All but spaces and punctuation, since \w lacks the vowel signs of many scripts.
 LETTERS = r"[^\s!-/:-@\[-`{-~\u2010-\u2027]+"
@@ -82,7 +83,8 @@ class Estimator:
 
     def explanations(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
         """`explain` for many texts at once. Of a long one, the words at its two ends are tried."""
-        tried, variants = [], []
+        tried = []
+        variants = []
         for text in checked_texts(texts):
             found = EXPLAINED_WORD.findall(text)
             ends = found[:EXPLAINED_AT_EACH_END] + found[-EXPLAINED_AT_EACH_END:]
@@ -129,8 +131,7 @@ def load_model(
     def code_for(name: str, network: str) -> Method | None:
         if name in own or network not in SHIPPED_NETWORKS:
             return own.get(name)
-        module = f"quora_kernel.models.{SHIPPED_NETWORKS[network]}"
-        return Method(name, pkgutil.resolve_name(f"{module}:{network}"))
+        return Method(name, getattr(import_module(SHIPPED_NETWORKS[network]), network))
 
     changes = dict(settings or {})
     known = [*CHOOSABLE_SETTINGS, "threshold"]
@@ -139,11 +140,10 @@ def load_model(
             raise KernelError(f"{key} can't change in a saved model; only {', '.join(known)} can")
         check_key(key, known)
     threshold = changes.pop("threshold", None)
-    if not (
-        threshold is None or (isinstance(threshold, float | np.floating) and 0 < threshold < 1)
-    ):
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
         raise KernelError(f"a saved model's threshold is between 0 and 1, not {threshold!r:.40}")
     device = usable_devices(RunSettings(device=changes.get("device", "cpu")), Clock())[0]
-    model = load_saved(Path(folder).expanduser(), code_for, changes, serving_kit(), device)
+    path = Path(folder).expanduser()
+    model = load_saved(path, code_for, changes, serving_kit(), device)
     model.threshold = float(threshold or model.threshold)
     return Estimator(model)

@@ -35,7 +35,8 @@ def kernel_metadata(
     title = f"{competition.slug.partition('-')[0]}-{recipe.name}"
     slug = re.sub("[^a-z0-9]+", "-", title.lower())[:50].strip("-")
     kernel_id = kernel_id or f"{PLACEHOLDER_OWNER}/{slug}"
-    if not (match := KERNEL_ID.fullmatch(kernel_id)):
+    match = KERNEL_ID.fullmatch(kernel_id)
+    if not match:
         raise KernelError(
             f"the kernel id {kernel_id!r} must be OWNER/SLUG, "
             "with a slug of 5 to 50 small letters, digits and hyphens"

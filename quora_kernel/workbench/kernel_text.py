@@ -1,25 +1,25 @@
-"""A kernel in its reader's order: what it is, its settings, its method, and then the machinery."""
+"""A kernel in its reader's order: what it is, its settings, its method, then the machinery."""
 
-import json
 import re
 import sys
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from textwrap import indent
+from typing import Any, NamedTuple
 
 from nbformat import v4, writes
 
 from quora_kernel import __version__
-from quora_kernel.bundler.bundle import WIDTH, Bundle
+from quora_kernel.bundler.bundle import Bundle
 from quora_kernel.bundler.script import FUTURE, banner, check_annotations, comment
 from quora_kernel.bundler.source_files import PACKAGE, SourceFile
 from quora_kernel.bundler.symbols import Symbol
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
+from quora_kernel.workbench import notebook_plots
 from quora_kernel.workbench.catalogue import competition_named
+from quora_kernel.workbench.setting_text import INDENT, prose
 from quora_kernel.workbench.user_files import file_of, find_definition
 
 MACHINERY = {
@@ -53,53 +53,22 @@ import time
 
 STARTED = time.monotonic()  # the budget counts from here, imports included
 """
+SCRIPT_ARGUMENTS = """\
+    STARTED,
+    globals().get("__file__", ""),
+)
+"""
 FOLDED = {"_kg_hide-input": True, "jupyter": {"source_hidden": True}}
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     title: str
     about: str
     code: str
 
     def section(self) -> str:
         return f"{banner(self.title)}{prose(self.about)}\n{self.code}"
-
-
-def literal(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, str) and value.isascii():
-        return json.dumps(value)  # for its double quotes
-    return ascii(value)
-
-
-def prose(text: str, indent: str = "") -> str:
-    """A comment, with its long lines wrapped."""
-    lines = [textwrap.fill(line, WIDTH - len(indent) - 2) for line in text.splitlines()]
-    return textwrap.indent(comment("\n".join(lines)), indent)
-
-
-def setting_lines(holders: Sequence[Any], groups: Mapping[str, Sequence[str]], indent: str) -> str:
-    """`holders` are dataclasses with options. One that no group lists is left out."""
-    options = {
-        entry.name: (entry.metadata["option"], getattr(one, entry.name))
-        for one in holders
-        for entry in fields(one)
-        if entry.metadata
-    }
-    text = ""
-    for title, keys in groups.items():
-        if options.keys() & keys:
-            text += prose(title, indent)
-        for key in filter(options.__contains__, keys):
-            rule, value = options[key]
-            meaning = ": ".join(filter(None, [rule.meaning, " | ".join(rule.choices)]))
-            entry = f'{indent}"{key}": {literal(value)},'
-            line = f"{entry}  # {meaning}" if meaning else entry
-            text += f"{line}\n" if len(line) <= WIDTH else f"{prose(meaning, indent)}{entry}\n"
-    return text
 
 
 def folder_of(file: SourceFile) -> str:
@@ -112,22 +81,17 @@ class Kernel:
         self.title = f"{competition.title}: {recipe.name}"
         self.about = competition.about(recipe)
         recipe = competition.checked(recipe)
-        self.settings = f"SETTINGS = {{\n{competition.setting_lines(recipe, setting_lines)}}}\n"
+        self.settings = f"SETTINGS = {{\n{indent(competition.setting_lines(recipe), INDENT)}}}\n"
         self.bundle = Bundle(packages)
         self.wanted: list[Symbol] = []
         # These have fields for `str.format`, which the names of `wanted` fill once they are known.
-        entry = self.field_for_ours(competition.entry(recipe))
-        arguments = competition.call_arguments(recipe, entry, self.spell)
         runner = self.field_for_ours("quora_kernel.runtime.run.run_script")
-        plots = competition.notebook_plots(recipe)
-        plotting = self.field_for_ours(f"{plots}.plot_run") + "(results)" if plots else ""
-        names = self.finish()
-        self.runner = runner.format(*names)
-        self.arguments = [*(one.format(*names) for one in arguments), "SETTINGS"]
-        self.plotting = plotting.format(*names)
-
-        self.plots = [one for one in self.bundle.kept if one.file.name == plots]
-        self.bundle.kept = [one for one in self.bundle.kept if one not in self.plots]
+        entry = self.field_for_ours(competition.entry(recipe))
+        arguments = indent(competition.call_arguments(recipe, entry, self.spell), INDENT)
+        self.open_call = f"results = {runner}(\n{arguments},\n    SETTINGS,\n".format(
+            *self.finish()
+        )
+        self.has_plots = competition.has_plots(recipe)
         self.imports = self.bundle.import_lines(self.bundle.kept, self.wanted)
         self.method: list[Part] = []
         self.machinery: dict[str, list[Part]] = {}  # by folder
@@ -147,18 +111,20 @@ class Kernel:
         home = getattr(value, "__module__", "")
         if home in sys.stdlib_module_names and getattr(sys.modules[home], name, None) is value:
             return self.field_for(None, f"{home}.{name}")
-        if not (found := find_definition(value)):
+        found = find_definition(value)
+        if not found:
             raise KernelError(
                 f"{name} can't go into a kernel unless a .py file defines it; "
                 "put it in one, with its RECIPE"
             )
-        module, name, route = found
+        module, expression = found
+        name, dot, route = expression.partition(".")
         path = Path(file_of(module))
         # A file that builds its own kernel is a module there, so that its main guard is left out.
         dotted = path.stem if module.__name__ == "__main__" else module.__name__
         folder = path.parent if path.stem == "__init__" else path
         file = self.bundle.load(path, dotted, folder.parents[dotted.count(".")])
-        return self.field_for(file, name) + route
+        return self.field_for(file, name) + dot + route
 
     def finish(self) -> list[str]:
         """Returns the names that `wanted` have in the kernel."""
@@ -171,7 +137,7 @@ class Kernel:
         for file in self.bundle.users_files():
             if file.name in sys.stdlib_module_names:  # at home, whichever was imported first wins
                 raise file.error(None, "Python has a module of this name; rename the file")
-        self.bundle.finish(self.wanted, reserved=("STARTED", "SETTINGS", "results"))
+        self.bundle.finish(self.wanted, reserved=("STARTED", "SETTINGS", "results", "plot_run"))
         check_annotations(self.bundle)
         return [self.bundle.names[symbol] for symbol in self.wanted]
 
@@ -196,10 +162,6 @@ class Kernel:
         code = self.bundle.joined(late)
         self.late = f"{ON_LATE_CODE}{code}\n\n" if code else ""
 
-    def call(self, *more: str) -> str:
-        arguments = "".join(f"{argument},\n" for argument in [*self.arguments, *more])
-        return f"results = {self.runner}(\n{textwrap.indent(arguments, '    ')})\n"
-
     def map(self) -> str:
         return "\n".join(
             f"{folder + '/' if folder else 'settings':<11}{MACHINERY[folder]}"
@@ -210,9 +172,9 @@ class Kernel:
         top = prose("\n\n".join(filter(None, [self.title, self.about, USAGE])))
         imports = re.sub(r"(?m)^import time\n", "", self.imports)
         guide = comment(f"{ON_MACHINERY} The run starts at the very end.\n\n{self.map()}")
-        call = textwrap.indent(self.call("STARTED", 'globals().get("__file__", "")'), " " * 4)
+        call = indent(self.open_call + SCRIPT_ARGUMENTS, INDENT)
         sections = [
-            f"{top}\n{FUTURE}\n{STARTED}\n{imports}{self.settings}",
+            f"{top}\n{FUTURE}\n{STARTED}\n{imports}\n{self.settings}",
             *(part.section() for part in self.method),
             banner("The machinery") + guide,
             *(part.section() for parts in self.machinery.values() for part in parts),
@@ -234,13 +196,13 @@ class Kernel:
         for part in self.method:
             add(f"## {part.title}", part.about, part.code)
         folders = ["\n\n".join(one.section() for one in parts) for parts in self.machinery.values()]
-        if self.plots:
-            folders.append(
-                f"{self.bundle.import_lines(self.plots)}\n\n{self.bundle.joined(self.plots)}"
-            )
+        last = f"{self.late}{self.open_call})\n"
+        if self.has_plots:
+            folders.append(Path(notebook_plots.__file__).read_text())
+            last += "plot_run(results)"
         guide = f"It is folded. {ON_MACHINERY}\n\n```\n{self.map()}\n```"
         add("## The machinery", guide, *folders, folded=True)
-        add("## The run", ON_THE_RUN, self.late + self.call() + self.plotting)
+        add("## The run", ON_THE_RUN, last)
         for number, cell in enumerate(cells):
             cell.id = f"cell-{number}"  # or each build would draw others
         notebook = v4.new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})

@@ -1,7 +1,6 @@
 """Reads the settings that earlier releases stored, as today's."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from quora_kernel.runtime.options import flatten_keys
@@ -18,7 +17,7 @@ def current_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def current_parts(parts: list[str | Path], settings: Mapping[str, Any]) -> list[str | Path]:
+def current_parts(parts: list[str], settings: Mapping[str, Any]) -> list[str]:
     """`trio` was once called `best`. A settings file shows that by the parts that it names."""
     named = {key.partition(".")[0] for key in flatten_keys(settings)}
     if "trio" in parts or named & PARTS_OF_BEST or not named & (PARTS_OF_TRIO - set(parts)):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from sklearn.metrics import precision_recall_fscore_support
 
 from quora_kernel.data.vector_files import vector_path
 from quora_kernel.options.projection import project
@@ -14,7 +15,7 @@ from quora_kernel.runtime.output import write_csv
 from quora_kernel.runtime.tables import parse_label, read_by_key
 from quora_kernel.settings import VECTOR_FILES, RunSettings
 from quora_kernel.tasks.other_data import read_other_data
-from quora_kernel.tasks.thresholds import best_cut, f1
+from quora_kernel.tasks.thresholds import best_cut
 from quora_kernel.training.folds import assign_folds
 from quora_kernel.workbench.check import checked
 from quora_kernel.workbench.competition import (
@@ -36,9 +37,11 @@ def lay_out_sample(
     columns = {key: settings[key] for key in COLUMN_SETTINGS if key in settings}
     recipe = STATS_GRU.changed(columns, {"input": given_input, "files": []})
     questions = read_other_data(recipe, needs_test=False)
-    texts, labels = np.array(questions.texts, object), questions.labels
+    texts = np.array(questions.texts, object)
+    labels = questions.labels
     sample = np.sort(np.random.default_rng(0).permutation(len(labels))[: rows or None])
-    test = sample[assign_folds(texts[sample].tolist(), labels[sample], holdout=SCORED_SHARE) == 1]
+    fold_of = assign_folds(texts[sample].tolist(), labels[sample], holdout=SCORED_SHARE)
+    test = sample[fold_of == 1]
     train = np.setdiff1d(sample, test)
     write_csv(folder / "train.csv", {"question_text": texts[train], "target": labels[train]})
     write_csv(folder / "test.csv", {"qid": test, "question_text": texts[test]})
@@ -64,30 +67,26 @@ def lay_out_sample(
 
 def read_solution(path: Path) -> tuple[list[str], np.ndarray]:
     truth = read_by_key(path, "qid", "target")
-    return list(truth), np.array(
-        [parse_label(cell, path, line) for line, (cell,) in truth.values()]
-    )
+    labels = [parse_label(cell, path, line) for line, (cell,) in truth.values()]
+    return list(truth), np.array(labels)
 
 
 def score_submission(submission: Path, solution: Path) -> dict[str, float]:
     qids, labels = read_solution(solution)
     cells = cells_for(qids, submission, "qid", "prediction")
-    flagged = np.array([parse_label(cell, submission, line) for line, (cell,) in cells])
-    hits = int(labels @ flagged)
-    return {
-        "f1": f1(labels, flagged),
-        "precision": hits / max(int(flagged.sum()), 1),
-        "recall": hits / max(int(labels.sum()), 1),
-    }
+    flagged = [parse_label(cell, submission, line) for line, (cell,) in cells]
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        labels, flagged, average="binary", zero_division=0
+    )
+    return {"f1": f1, "precision": precision, "recall": recall}
 
 
 def score_probabilities(path: Path, solution: Path) -> dict[str, float]:
     qids, labels = read_solution(solution)
-    values = [
-        parse_probability(cell, path, line)
-        for line, (cell,) in cells_for(qids, path, "qid", "probability")
-    ]
-    return dict(zip(("best_threshold", "best_f1"), best_cut(labels, np.array(values)), strict=True))
+    cells = cells_for(qids, path, "qid", "probability")
+    values = [parse_probability(cell, path, line) for line, (cell,) in cells]
+    threshold, f1 = best_cut(labels, np.array(values))
+    return {"best_threshold": threshold, "best_f1": f1}
 
 
 COMPETITION = Competition(
@@ -107,7 +106,5 @@ COMPETITION = Competition(
     setting_lines=settings_block,
     call_arguments=call_arguments,
     attachments=lambda recipe: {"dataset": ["the saved models' folder"]} if recipe.run.load else {},
-    notebook_plots=lambda recipe: (
-        "" if recipe.run.load else "quora_kernel.workbench.notebook_plots"
-    ),
+    has_plots=lambda recipe: not recipe.run.load,
 )

@@ -1,15 +1,15 @@
 """How a recipe reads in its kernel: what it is, its settings, and the call that runs it."""
 
 from functools import partial
+from textwrap import indent
 from typing import Any
 
-from quora_kernel.runtime.options import option_values
 from quora_kernel.settings import Method, Recipe, RunSettings
 from quora_kernel.training.kit import BUILT_SETTINGS
 from quora_kernel.workbench.catalogue import origins
-from quora_kernel.workbench.competition import SettingLines, Spell
-from quora_kernel.workbench.kernel_text import literal, prose
+from quora_kernel.workbench.competition import Spell
 from quora_kernel.workbench.kits import COLUMN_SETTINGS, entry_for, is_other_data, kit_for
+from quora_kernel.workbench.setting_text import INDENT, literal, setting_line
 from quora_kernel.workbench.user_files import CODE_FIELDS, is_plain_partial
 
 SETTING_GROUPS = {
@@ -29,12 +29,12 @@ ON_LOADING = (
     "This kernel trains nothing, and predicts with saved models. Quora's own rules bar that from a "
     "submission."
 )
-ON_REBUILDING = "    # For rehearse, save, cache or another large option: quora-kernel build --set rehearse=true\n"
-ON_HOOKS = (
-    "To add your own code, define a function above, and give it to a Method here: clean=f for "
-    "f(text) -> text, features=f for f(text) -> numbers, or loss=f for f(logits, labels)."
-)
-INDENT = " " * 4
+ON_REBUILDING = "# rehearse, save and the like need a build: quora-kernel build --set save=true\n"
+ON_HOOKS = """\
+    # To add your own code, define a function above, and give it to a Method here:
+    # clean=f for f(text) -> text, features=f for f(text) -> numbers,
+    # or loss=f for f(logits, labels) -> a scalar.
+"""
 
 
 def about(recipe: Recipe) -> str:
@@ -42,32 +42,32 @@ def about(recipe: Recipe) -> str:
     found = origins(recipe)
     paragraphs = [ON_LOADING] if recipe.run.load else []
     paragraphs += [module.__doc__.strip() for module, _ in found if module.__doc__]
-    published = {method.name: method for _, one in reversed(found) for method in one.methods}
-    pairs = [(one, published[one.name]) for one in recipe.methods if one.name in published]
-    changed = [
-        key
-        for key in " ".join(list(SETTING_GROUPS.values())[:-1]).split()
-        for ours, theirs in ([(recipe.run, found[0][1].run), *pairs] if found else [])
-        if getattr(ours, key, None) != getattr(theirs, key, None)
-    ]
-    if changed:
-        paragraphs.append(f"This kernel has its own {', '.join(dict.fromkeys(changed))}.")
+    if found:
+        published = [found[0][1].run, *(method for _, one in found for method in one.methods)]
+        pairs = list(zip([recipe.run, *recipe.methods], published, strict=True))
+        *of_the_idea, _of_the_run = SETTING_GROUPS.values()
+        changed = [
+            key
+            for key in " ".join(of_the_idea).split()
+            if any(vars(ours).get(key) != vars(theirs).get(key) for ours, theirs in pairs)
+        ]
+        if changed:
+            paragraphs.append(f"This kernel has its own {', '.join(changed)}.")
     return "\n\n".join(paragraphs)
 
 
 def method_modules(recipe: Recipe) -> dict[str, str]:
     titles = {"quora_kernel.data.tokens": "Tokens"}
-    if any(not method.is_classifier() for method in recipe.methods):
+    if not all(map(Method.is_classifier, recipe.methods)):
         titles["quora_kernel.data.inputs"] = "A model's inputs"
         titles["quora_kernel.data.statistics"] = "Statistics"
         titles["quora_kernel.data.embedding"] = "The embedding"
     for method in recipe.methods:
+        title = "The classifier" if method.is_classifier() else "The network"
         network = getattr(method.network, "func", method.network)
         for base in reversed(getattr(network, "__mro__", [])):
             if base.__module__.startswith("quora_kernel.models."):
-                titles[base.__module__] = (
-                    "The classifier" if method.is_classifier() else "The network"
-                )
+                titles[base.__module__] = title
     return titles | {
         "*": "",
         "quora_kernel.training.loop": "The training loop",
@@ -76,56 +76,60 @@ def method_modules(recipe: Recipe) -> dict[str, str]:
     }
 
 
-def idle_settings(recipe: Recipe, holder: Method | RunSettings) -> set[str]:
-    """Those that do nothing in this kernel, and so need not be shown."""
-    idle = {key for key in BUILT_SETTINGS.split() if not recipe.has(key)} | {"fixed_padding"}
-    if not is_other_data(recipe.run):
-        idle.update(COLUMN_SETTINGS)
-    if len(recipe.methods) == 1:
-        idle.add("weight")
+def is_shown(recipe: Recipe, holder: Method | RunSettings, key: str) -> bool:
+    """A setting is left out if it has its default, and does nothing in this kernel."""
+    applies: dict[str, object] = {key: recipe.has(key) for key in BUILT_SETTINGS.split()}
+    applies |= dict.fromkeys(COLUMN_SETTINGS, is_other_data(recipe.run))
     if isinstance(holder, Method):
         if holder.is_classifier():
-            return option_values(holder).keys() - {"weight"}
-        applies = {
+            return key == "weight"
+        applies |= {
+            "weight": len(recipe.methods) > 1,
+            "fixed_padding": False,
             "decay": holder.schedule == "decay",
             "least_length": holder.train_length == "auto",
             "fasttext_epochs": holder.fasttext_width,
             "positive_weight": not holder.loss,
-            **dict.fromkeys(["file_weights", "files_per_model"], len(holder.files) > 1),
-            **dict.fromkeys(["look_up", "unknown"], holder.files),
+            "file_weights": len(holder.files) > 1,
+            "files_per_model": len(holder.files) > 1,
+            "look_up": holder.files,
+            "unknown": holder.files,
         }
-        idle.update(key for key in applies if not applies[key])
-    return {key for key in idle if getattr(holder, key, None) == getattr(type(holder), key, None)}
+    return bool(applies.get(key, True)) or getattr(holder, key) != getattr(type(holder), key)
 
 
-def settings_block(recipe: Recipe, lines: SettingLines) -> str:
+def settings_block(recipe: Recipe) -> str:
     run = recipe.run
     if run.load:
         keys = INFERENCE_SETTINGS.split() + ([] if run.cut().guarded else ["threshold"])
-        return lines([run], {"": keys}, INDENT)
+        return "".join(setting_line(run, key) for key in keys)
 
-    def block(*holders: Method | RunSettings, indent: str = INDENT) -> str:
-        idle = {key for one in holders for key in idle_settings(recipe, one) if key in vars(one)}
-        groups = {
-            title: [key for key in keys.split() if key not in idle]
-            for title, keys in SETTING_GROUPS.items()
-        }
-        return lines(holders, groups, indent)
+    def block(*holders: Method | RunSettings) -> str:
+        text = ""
+        for title, keys in SETTING_GROUPS.items():
+            lines = "".join(
+                setting_line(holder, key)
+                for key in keys.split()
+                for holder in holders
+                if key in vars(holder) and is_shown(recipe, holder, key)
+            )
+            if lines:
+                text += f"# {title}\n{lines}"
+        return text
 
     if len(recipe.methods) == 1:
         return block(run, *recipe.methods) + ON_REBUILDING
     parts = [
-        f"{INDENT}{literal(one.name)}: {{\n{block(one, indent=2 * INDENT)}{INDENT}}},\n"
-        for one in recipe.methods
+        f"{literal(one.name)}: {{\n{indent(block(one), INDENT)}}},\n" for one in recipe.methods
     ]
     return block(run) + ON_REBUILDING + "".join(parts)
 
 
-def call_arguments(recipe: Recipe, entry: str, spell: Spell) -> list[str]:
+def call_arguments(recipe: Recipe, entry: str, spell: Spell) -> str:
     """The pipeline with its kit, and the recipe, which SETTINGS completes."""
 
     def text(value: object) -> str:
-        return literal(value).replace("{", "{{").replace("}", "}}")
+        return literal(value).replace("{", "{{").replace("}", "}}")  # `spell` gives fields
 
     def call(function: object, *arguments: str) -> str:
         return f"{spell(function)}({', '.join(arguments)})"
@@ -144,5 +148,5 @@ def call_arguments(recipe: Recipe, entry: str, spell: Spell) -> list[str]:
     for one in recipe.methods:
         hooks = [f"{key}={code(getattr(one, key))}" for key in CODE_FIELDS[1:] if getattr(one, key)]
         methods += f"    {call(Method, text(one.name), code(one.network), *hooks)},\n"
-    hint = "" if recipe.run.load else prose(ON_HOOKS, 3 * INDENT).replace(3 * INDENT, INDENT)
-    return [pipeline, f"{spell(Recipe)}({text(recipe.name)}, [\n{hint}{methods}])"]
+    hint = "" if recipe.run.load else ON_HOOKS
+    return f"{pipeline},\n{spell(Recipe)}({text(recipe.name)}, [\n{hint}{methods}])"

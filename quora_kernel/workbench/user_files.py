@@ -1,9 +1,12 @@
-"""Runs a file of the user's that defines a recipe, and finds out where a piece of code is defined."""
+"""Runs a user's file that defines a recipe, and finds out where a piece of code is defined."""
 
+import math
 import sys
 import traceback
+from collections.abc import Iterator
 from functools import partial
 from importlib import invalidate_caches
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,122 +16,121 @@ from quora_kernel.runtime.errors import KernelError, is_library
 from quora_kernel.settings import Method, Recipe
 
 CODE_FIELDS = ("network", "clean", "features", "loss")
-LOADED: list[ModuleType] = []
+LOADED: list[ModuleType] = []  # the latest first
 
 
 def file_of(module: object) -> str:
+    """Without `getattr`, which would make some libraries' modules import more."""
     return str(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else ""
 
 
+def namespace_of(module: object) -> str:
+    """The folder of a package that has no __init__.py."""
+    return next(iter(getattr(module, "__dict__", {}).get("__path__", ())), "")
+
+
 def is_beside(file: str, path: Path) -> bool:
-    """Whether it is the user's, and in the folder of `path` or below."""
-    return (
-        Path(file).is_relative_to(path.parent)
-        and not is_library(file)
-        and not Path(file).is_relative_to(PACKAGE)
-    )
+    """Whether it is `path`, or the user's and in that folder or below."""
+    is_users = not is_library(file) and not Path(file).is_relative_to(PACKAGE)
+    return file == str(path) or (is_users and Path(file).is_relative_to(path.parent))
 
 
-def load_file(path: Path) -> Recipe:
-    """The file and the modules beside it are read anew each time, and are kept out of `sys.modules`.
-
-    So an edit takes effect in a notebook, two folders may each have their own helpers.py, and the
-    code goes to workers by value, where the folder need not exist.
-    """
-    if not path.is_file():
-        raise KernelError(f"there is no file {path}")
-    path, before, caching = path.resolve(), dict(sys.modules), sys.dont_write_bytecode
-    module = ModuleType(path.stem.replace(".", "_") + "_" * (path.stem in before))
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    sys.path.insert(0, str(path.parent))
-    sys.dont_write_bytecode = True  # compiled files go by the second, and would hide a quick edit
-    invalidate_caches()
-    loaded = {module.__name__}
+def run_file(path: Path, module: ModuleType) -> None:
+    """An error is shown at the last line of the user's that it passed through."""
     try:
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except SyntaxError as error:
         raise KernelError(f"{error.filename or path}:{error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = next(
-            one
-            for one in reversed(frames)
-            if one.filename == str(path) or is_beside(one.filename, path)
-        )
-        cause = str(error) if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
+        *_, frame = (one for one in frames if is_beside(one.filename, path))
+        cause = error if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
         raise KernelError(f"{frame.filename}:{frame.lineno}: {cause}\n    {frame.line}") from None
+
+
+def load_file(path: Path) -> Recipe:
+    """The file and the modules beside it are read anew each time, and kept out of `sys.modules`.
+
+    So an edit takes effect in a notebook, two folders may each have their own helpers.py, and the
+    code goes to workers by value, where the folder need not exist. `path` is a resolved one.
+    """
+    if not path.is_file():
+        raise KernelError(f"there is no file {path}")
+    before = set(sys.modules)
+    name = path.stem.replace(".", "_")
+    module = ModuleType(f"{name}_" if name in before else name)
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    folder = str(path.parent)
+    sys.path.insert(0, folder)
+    caching = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # compiled files go by the second, and would hide a quick edit
+    invalidate_caches()
+    try:
+        run_file(path, module)
     finally:
         sys.dont_write_bytecode = caching
-        sys.path.append(
-            sys.path.pop(sys.path.index(str(path.parent)))
-        )  # for imports inside functions
-        for name in set(sys.modules) - set(before):
-            folders = getattr(sys.modules[name], "__dict__", {}).get(
-                "__path__", []
-            )  # a namespace package has no file
-            if any(is_beside(home, path) for home in [file_of(sys.modules[name]), *[*folders][:1]]):
-                loaded.add(name)
-        LOADED.extend(
-            sys.modules.pop(name)
-            for name in sorted(loaded, key=lambda name: (name == module.__name__, name))
-        )
-    if not isinstance(recipe := vars(module).get("RECIPE"), Recipe):
-        raise KernelError(
-            f'{path} must define RECIPE, as in RECIPE = Recipe("mine", [Method("mine", MyNetwork)])'
-        )
-    for loss in (method.loss for method in recipe.methods if isinstance(method.loss, type)):
-        raise KernelError(
-            f"{path}: a loss is called with (logits, labels), so write {loss.__name__}(), with its brackets"
-        )
+        sys.path.remove(folder)
+        sys.path.append(folder)  # for imports inside functions
+        own = [
+            name
+            for name, one in list(sys.modules.items())
+            if name not in before and is_beside(file_of(one) or namespace_of(one), path)
+        ]
+        LOADED[:0] = map(sys.modules.pop, own)
+    recipe = vars(module).get("RECIPE")
+    if not isinstance(recipe, Recipe):
+        example = 'RECIPE = Recipe("mine", [Method("mine", MyNetwork)])'
+        raise KernelError(f"{path} must define RECIPE, as in {example}")
+    for method in recipe.methods:
+        if isinstance(method.loss, type):
+            remedy = f"write {method.loss.__name__}(), with its brackets"
+            raise KernelError(f"{path}: a loss is called with (logits, labels), so {remedy}")
     return recipe
 
 
 def modules_with_source() -> list[ModuleType]:
     """Ours and the user's, with those that were loaded last in front. A notebook has no source."""
-    modules = [*reversed(LOADED), *list(sys.modules.values())]
-    is_cell = [sys.modules["__main__"]] if "get_ipython" in vars(sys.modules["__main__"]) else []
+    main = sys.modules["__main__"]
+    notebook = main if hasattr(main, "get_ipython") else None
     return [
         one
-        for one in modules
-        if file_of(one).endswith(".py") and not is_library(file_of(one)) and one not in is_cell
+        for one in [*LOADED, *sys.modules.values()]
+        if file_of(one).endswith(".py") and not is_library(file_of(one)) and one is not notebook
     ]
 
 
-def code_of(method: Method) -> list[Any]:
-    return [method.name, *(id(getattr(method, name)) for name in CODE_FIELDS)]
+def code_of(recipe: Recipe) -> list[Any]:
+    """What tells each of its methods from any other, whatever their settings."""
+    return [[one.name, *(id(getattr(one, key)) for key in CODE_FIELDS)] for one in recipe.methods]
 
 
-def find_definition(value: object) -> tuple[ModuleType, str, str] | None:
-    """A module, a top-level name in it, and what must follow that name to give `value`."""
-    modules = sorted(
-        modules_with_source(), key=lambda one: one.__name__ != getattr(value, "__module__", None)
-    )
-    named = [
-        (module, name, held) for module in modules for name, held in list(vars(module).items())
-    ]
-    for module, name, held in named:
+def code_within(held: object, route: str) -> Iterator[tuple[str, object]]:
+    if type(held) is Recipe:
+        for place, method in enumerate(held.methods):
+            yield from code_within(method, f"{route}.methods[{place}]")
+    elif type(held) is Method:
+        for key in CODE_FIELDS:
+            yield f"{route}.{key}", getattr(held, key)
+
+
+def find_definition(value: object) -> tuple[ModuleType, str] | None:
+    """A module, and an expression that gives `value` there: a name, or else a way from one."""
+    home = getattr(value, "__module__", None)
+    modules = sorted(modules_with_source(), key=lambda one: one.__name__ != home)
+    named = [(module, name, held) for module in modules for name, held in vars(module).items()]
+    within = ((module, *pair) for module, name, held in named for pair in code_within(held, name))
+    for module, expression, held in named if is_plain_partial(value) else chain(named, within):
         if held is value:
-            return module, name, ""
-    for module, name, held in named if not is_plain_partial(value) else ():
-        methods = (
-            {f".methods[{place}]": one for place, one in enumerate(held.methods)}
-            if type(held) is Recipe
-            else {"": held}
-        )
-        for route, method in methods.items():
-            for field in CODE_FIELDS if type(method) is Method else ():
-                if getattr(method, field) is value:
-                    return module, name, f"{route}.{field}"
+            return module, expression
     return None
 
 
 def is_plain_partial(value: object) -> bool:
     """Whether it can be written out: a named function, with numbers and text for its arguments."""
-    return (
-        isinstance(value, partial)
-        and all(
-            type(one) in (bool, int, str) or (type(one) is float and abs(one) < 1e300)
-            for one in (*value.args, *value.keywords.values())
-        )
-        and find_definition(value.func) is not None
+    if not isinstance(value, partial) or not find_definition(value.func):
+        return False
+    return all(
+        type(one) in (bool, int, str) or (type(one) is float and math.isfinite(one))
+        for one in (*value.args, *value.keywords.values())
     )

@@ -16,7 +16,7 @@ from quora_kernel.tasks.other_data import read_any_test
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main
-from tests.serving.test_saved_models import FIXTURE
+from tests.serving.test_saved_models import FIXTURE, IDEA
 from tests.support import QUICK, column, run
 
 TEXTS = ["Why are cats so dreadful?", "NA", 'a "b",\nc', "", "=1+1"]
@@ -86,8 +86,7 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
 def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():
     code = "from quora_kernel.workbench.cli import main; main()"
     command = [sys.executable, "-c", code, "predict", FIXTURE, "--set", "engine=padded"]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
-    ) as process:
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
         process.stdin.write(b"first\n")
         assert process.stdout.readline().startswith(b"row,probability")
         process.stdout.close()
@@ -214,3 +213,30 @@ def test_a_dry_run_of_other_data_finds_a_relative_vector_file_and_projects_to_it
     )
     result = dry_run(build(load_recipe(settings=settings), tmp_path / "dist"), messages)
     assert (result.projection.train_rows, result.scores["f1"] > 0.7) == (900, True)
+
+
+def test_an_id_like_a_formula_is_made_text_and_a_number_is_left_as_it_is(tmp_path):
+    formulas = ["=1+1", "+A1", "-1+1", "@SUM(A1)"]
+    numbers = ["-5", "+7", "-1.5e-3", "-.5", "007"]
+    cells = formulas + numbers
+    write_csv(tmp_path / "in.csv", {"qid": cells, "question_text": cells})
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    for name in ("qid", "question_text"):
+        assert column(tmp_path / "out.csv", name) == [f"'{one}" for one in formulas] + numbers
+
+
+def test_a_blank_line_is_a_row_of_a_table_with_one_column(tmp_path):
+    (tmp_path / "in.csv").write_text("question_text\nfirst\n\nthird\n\n")
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    assert column(tmp_path / "out.csv", "row") == ["0", "1", "2"]
+    assert column(tmp_path / "out.csv", "question_text") == ["first", "", "third"]
+
+
+def test_an_error_in_features_names_its_row(trained, tmp_path, monkeypatch):
+    (idea := tmp_path / "idea.py").write_text(IDEA.replace("len(text)", '1 / (text != "boom")'))
+    folder = trained(load_recipe(idea)) / "model"
+    write_csv(tmp_path / "in.csv", {"question_text": ["fine"] * 700 + ["boom"]})
+    monkeypatch.setattr(predicting, "MOST_FOR_A_THREAD", 300, raising=False)  # a later batch
+    arguments = ["--recipe", str(idea), "--input", str(tmp_path / "in.csv")]
+    with pytest.raises(SystemExit, match="features failed on row 700, 'boom': ZeroDivisionError"):
+        main(["predict", str(folder), *arguments, "--set", "engine=padded"])
