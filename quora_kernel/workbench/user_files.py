@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterator
 from functools import partial
 from importlib import invalidate_caches
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
@@ -58,9 +60,11 @@ def load_file(path: Path) -> Recipe:
         raise KernelError(f"there is no file {path}")
     before = set(sys.modules)
     name = path.stem.replace(".", "_")
-    module = ModuleType(f"{name}_" if name in before else name)
+    if name in before:
+        name += "_"
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(path))))
     module.__file__ = str(path)
-    sys.modules[module.__name__] = module
+    sys.modules[name] = module
     folder = str(path.parent)
     sys.path.insert(0, folder)
     caching = sys.dont_write_bytecode

@@ -184,7 +184,7 @@ def test_a_kernel_saves_an_idea_which_loads_only_with_the_code_that_trained(demo
         load_recipe(idea, settings={"load": "model", "engine": "padded", "precision": "fp32"}),
         tmp_path / "inference",
     )
-    assert "def train(" not in script.read_text()
+    assert "def optimizer_for" not in script.read_text()
     assert run(script, None, cwd=tmp_path / "kaggle/working").stderr == ""
     assert probabilities_in(tmp_path / "kaggle/working") == pytest.approx(expected, abs=1e-3)
     assert (

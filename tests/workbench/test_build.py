@@ -100,7 +100,7 @@ def test_the_default_kernel_starts_with_its_method():
         "SETTINGS = {",
         "def tokenize",
         "class StatsGru",
-        "def train(",
+        "def train(model",
         "def run_recipe",
         "The machinery =",
     ]
