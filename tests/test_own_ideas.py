@@ -1,7 +1,10 @@
 """A recipe from the user's own file, from `cv` to the generated script."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import textwrap
 from functools import partial
 
@@ -278,6 +281,26 @@ def test_torchs_own_layers_take_states_and_vectors_in_16_bits():
     seen = set()
     check_recipe(Method("side", SideBySide), 12)
     assert seen == {torch.bfloat16, torch.float32}
+
+
+def test_a_script_beside_a_recipes_file_can_send_it_to_workers(idea, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from quora_kernel.workbench.api import load_recipe\n"
+        "recipe = load_recipe('idea.py')  # the first to import torch\n"
+        "from quora_kernel.runtime.workers import pickle_job\n"
+        "print(len(pickle_job(recipe)))\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=environment)
+    assert int(printed) > 0
+
+
+def test_a_plus_sign_in_a_path_is_no_blend(tmp_path):
+    (tmp_path / "c++").mkdir()
+    path = shutil.copy(ROOT / "examples/focal.py", tmp_path / "c++/a+b.py")
+    assert load_recipe(f"tfidf+{path}+sprint").name == "tfidf+focal+sprint"
+    with pytest.raises(KernelError, match=r"there is no recipe 'sprnt' .*nearest is 'sprint'"):
+        load_recipe("tfidf+sprnt")
 
 
 def test_an_error_in_a_file_shows_its_line(tmp_path):

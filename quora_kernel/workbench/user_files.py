@@ -58,7 +58,7 @@ def load_file(path: Path) -> Recipe:
     """
     if not path.is_file():
         raise KernelError(f"there is no file {path}")
-    before = set(sys.modules)
+    before = {*sys.modules, "__mp_main__"}  # an alias of the caller, which importing torch adds
     name = path.stem.replace(".", "_")
     if name in before:
         name += "_"
