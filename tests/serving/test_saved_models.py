@@ -262,13 +262,13 @@ def test_a_mistyped_input_leaves_the_model_where_it_is(trained, tmp_path):
     assert load_model(out / "model").threshold == 0.36
 
 
-def test_training_again_into_its_folder_leaves_a_loaded_model_as_it_was(trained, own_demo):
-    texts = questions_of(own_demo)
-    folder = trained() / "model"
+def test_training_again_into_its_folder_leaves_a_loaded_model_as_it_was(trained, demo):
+    texts = questions_of(demo)
+    ranked = {"averaging": "rank", "threshold": "rank:0.85"}  # loading itself uses no ranks
+    folder = trained(**ranked) / "model"
     expected = load_model(folder, settings=PADDED).predict_proba(texts)
     running = load_model(folder, settings=PADDED)
-    (own_demo / "test.csv").write_text("qid,question_text\n" + "1," + "gnomes owls " * 900)
-    trained(input=str(own_demo), seed=5)
+    trained(seed=5, epochs=1, **ranked)
     assert np.array_equal(running.predict_proba(texts), expected)
     assert not np.allclose(load_model(folder, settings=PADDED).predict_proba(texts), expected)
 
