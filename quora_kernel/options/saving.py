@@ -50,8 +50,14 @@ def obstacle_to_saving(fit: Fit, probes: list[str]) -> str:
     return f"its {others[0]} is not a tensor" if others else ""
 
 
-def as_array(value: Any) -> np.ndarray:
-    return np.asarray(value.float() if value.dtype == torch.bfloat16 else value)
+def as_array(name: str, value: Any) -> np.ndarray:
+    is_bf16 = torch.is_tensor(value) and value.dtype == torch.bfloat16  # which NumPy lacks
+    array = np.asarray(value.float() if is_bf16 else value)
+    if array.dtype == object:  # as scikit-learn's lists of words are
+        array = np.array(array.tolist())
+    if array.dtype == object:
+        raise KernelError(f"{name} can't be saved, as it is no array of numbers or of text")
+    return array
 
 
 def knots(values: np.ndarray, results: np.ndarray) -> np.ndarray:
@@ -96,9 +102,8 @@ class Saving(Option):
         epochs = [epoch for epoch in last if epoch.wanted is not None]
         for number, epoch in enumerate(epochs):
             state = read_checkpoint(epoch.checkpoint)["predictor"]
-            if fit.is_network():
-                state = {name: as_array(one) for name, one in state.items()}
-            self.stored.add(f"model {member.number} epoch {number}", state)
+            arrays = {name: as_array(name, one) for name, one in state.items()}
+            self.stored.add(f"model {member.number} epoch {number}", arrays)
         widths = fit.dataset("cpu").widths
         return dict(vars(member), method=member.method.name, epochs=len(epochs), widths=widths)
 

@@ -15,7 +15,8 @@ from quora_kernel.runtime.output import write_json
 from quora_kernel.serving.format_1 import files_of_format_1, read_format_1
 
 MODEL_FORMAT = 2
-WEIGHTS, FEATURES = "weights.safetensors", "features.safetensors"
+WEIGHTS = "weights.safetensors"
+FEATURES = "features.safetensors"
 
 
 class Stored(NamedTuple):

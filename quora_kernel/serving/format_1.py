@@ -1,5 +1,6 @@
 """Reads a saved model of format 1, which had numbered NumPy files, as one of today's."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +16,30 @@ def files_of_format_1(facts: dict[str, Any]) -> dict[str, int]:
     return {entry["file"]: entry["crc32"] for entry in facts["arrays"].values()}
 
 
+def read_file(file: Path) -> np.ndarray | dict[str, np.ndarray]:
+    """NumPy refuses a pickle."""
+    try:
+        if file.suffix == ".npy":
+            return np.asarray(np.load(file))
+        with np.load(file) as arrays:
+            return dict(arrays)
+    except ValueError as error:
+        raise KernelError(f"{file.parent}: damaged, as {file.name} is no array: {error}") from None
+
+
 def read_format_1(path: Path, facts: dict[str, Any]) -> tuple[Any, dict[str, np.ndarray]]:
-    groups = {f"{one['text']} ": f"texts of {one['text']}/" for one in facts["methods"].values()}
+    texts = [one["text"] for one in facts["methods"].values()]
     arrays: dict[str, np.ndarray] = {}
     for name, entry in facts.pop("arrays").items():
-        try:
-            content = np.load(path / Path(entry["file"]).name)  # NumPy refuses a pickle
-            parts = None if isinstance(content, np.ndarray) else dict(content)
-        except ValueError as error:
-            raise KernelError(f"{path}: damaged, as {entry['file']} is no array: {error}") from None
-        if parts is not None:
-            content.close()
-            kind, rest = name.split(" ", 1)
-            group = "model {} epoch {}".format(*rest.split()) if kind == "weights" else name
-            if {*parts} == {"idf", "coef", "intercept"}:
-                parts["pattern"] = packed([TOKEN_OF_FORMAT_1])
-            arrays |= {f"{group}/{key}": array for key, array in parts.items()}
-        elif name == "probes" or name.startswith("ranks "):
+        content = read_file(path / Path(entry["file"]).name)
+        if isinstance(content, dict):
+            group = re.sub(r"^weights (\d+)", r"model \1 epoch", name)
+            if content.keys() == {"idf", "coef", "intercept"}:  # tfidf's, which had no pattern
+                content["pattern"] = packed([TOKEN_OF_FORMAT_1])
+            arrays |= {f"{group}/{key}": array for key, array in content.items()}
+        elif re.fullmatch(r"probes|ranks (\d+|ensemble)", name):
             arrays[name] = content
         else:
-            start = max(filter(name.startswith, groups), key=len)
-            arrays[groups[start] + name.removeprefix(start)] = content
+            text = max((one for one in texts if name.startswith(f"{one} ")), key=len)
+            arrays[name.replace(f"{text} ", f"texts of {text}/", 1)] = content
     return facts | {"text_rules": {"pattern": TOKEN_OF_FORMAT_1, "composed": False}}, arrays

@@ -20,13 +20,15 @@ def run_recipe(recipe: Recipe, started: float | None, kit: Kit) -> dict[str, Any
     with start_run(recipe, started, "numba", "scipy", "pyarrow") as run:
         if settings.save or not settings.load:
             raise KernelError("this kernel only predicts: load must name a folder, and save be off")
-        chosen = {key: getattr(settings, key) for key in CHOOSABLE_SETTINGS}
-        chosen = {key: one for key, one in chosen.items() if one != getattr(RunSettings, key)}
+        chosen = {
+            key: getattr(settings, key)
+            for key in CHOOSABLE_SETTINGS
+            if getattr(settings, key) != getattr(RunSettings, key)
+        }
+        device = run.devices[0]
         with run.clock.stage("load"):
             folder = find_saved(settings.load, settings.input)
-            model = load_saved(
-                folder, lambda name, _: methods.get(name), chosen, kit, run.devices[0]
-            )
+            model = load_saved(folder, lambda name, _: methods.get(name), chosen, kit, device)
         with run.clock.stage("read"):
             table = Path(settings.input).expanduser()
             if not table.is_file():

@@ -23,7 +23,8 @@ from quora_kernel.training.model import new_network
 from quora_kernel.training.prediction import predict
 
 # Texts that a thread scores at a time. They share one projection of their words.
-FEWEST_FOR_A_THREAD, MOST_FOR_A_THREAD = 256, 16_384
+FEWEST_FOR_A_THREAD = 256
+MOST_FOR_A_THREAD = 16_384
 
 
 class SavedModel:

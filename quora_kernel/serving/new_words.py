@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import regex
@@ -44,7 +45,8 @@ def hash_index(texts: Iterable[str], owners: np.ndarray) -> np.ndarray:
 def owners_in(index: np.ndarray, texts: Iterable[str]) -> list[int]:
     """In order. A hash may bring a stray one, which the look-up then passes over."""
     hashes = hashes_of(texts)
-    starts, ends = (index[0].searchsorted(hashes, side).tolist() for side in ("left", "right"))
+    starts = index[0].searchsorted(hashes).tolist()
+    ends = index[0].searchsorted(hashes, "right").tolist()
     spans = [index[1, start:end] for start, end in zip(starts, ends, strict=True) if start < end]
     return sorted({owner for span in spans for owner in span.tolist()})
 
@@ -85,12 +87,10 @@ class OpenLexicon(Lexicon):
             lower = map(str.lower, kept_keys)
             arrays[f"key-index {file}"] = hash_index(lower, np.arange(len(kept)))
         if self.keys and "one-edit" in self.steps:
-            forms = [
-                shortened(word.lower()) if word.isalpha() else []
-                for word in (word[: LONGEST_CORRECTED + 1] for word in self.vocabulary)
-            ]
+            words = [word[: LONGEST_CORRECTED + 1] for word in self.vocabulary]
+            forms = [shortened(word.lower()) if word.isalpha() else [] for word in words]
             owners = np.repeat(np.arange(len(forms)), list(map(len, forms)))
-            arrays["edit-index"] = hash_index((form for own in forms for form in own), owners)
+            arrays["edit-index"] = hash_index(chain.from_iterable(forms), owners)
         return arrays
 
     def look_up(self, words: Sequence[str], file: str, steps: Steps) -> np.ndarray:
@@ -105,9 +105,8 @@ class OpenLexicon(Lexicon):
         rows = self.look_up(words, file, before)
         missing = [words[place] for place in np.flatnonzero(rows < 0).tolist()]
         if missing and before != steps:
-            forms = (
-                one for word in missing if correctable(word) for one in shortened(word.lower())
-            )
+            misspelt = map(str.lower, filter(correctable, missing))
+            forms = chain.from_iterable(map(shortened, misspelt))
             near = [self.vocabulary[one] for one in owners_in(self.learned["edit-index"], forms)]
             rows[rows < 0] = self.look_up([*near, *missing], file, steps)[len(near) :]
         return rows

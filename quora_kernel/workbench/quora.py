@@ -28,7 +28,8 @@ from quora_kernel.workbench.competition import (
 from quora_kernel.workbench.kits import COLUMN_SETTINGS, entry_for, is_other_data, kit_for
 from quora_kernel.workbench.recipe_text import about, call_arguments, method_modules, settings_block
 
-TRAIN_ROWS, TEST_ROWS = 1_306_122, 375_806
+TRAIN_ROWS = 1_306_122
+TEST_ROWS = 375_806
 
 
 def lay_out_sample(

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -208,6 +209,36 @@ def test_a_kernel_saves_an_idea_which_loads_only_with_the_code_that_trained(demo
         idea.write_text(IDEA.replace(old, new))
         with pytest.raises(KernelError, match=cause):
             load_model(folder, idea)
+
+
+class Bayes(BaseEstimator):
+    def fit(self, texts, labels):
+        counter = CountVectorizer()
+        bayes = MultinomialNB().fit(counter.fit_transform(texts), labels)
+        odds = np.diff(bayes.feature_log_prob_, axis=0)[0]
+        self.state = {"words": counter.get_feature_names_out(), "odds": odds, "bias": -1.5}
+        return self
+
+    def decision_function(self, texts):
+        counts = CountVectorizer(vocabulary=self.state["words"]).transform(texts)
+        return counts @ self.state["odds"] + self.state["bias"]
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, arrays):
+        self.state = arrays
+
+
+def test_a_users_classifier_is_saved_with_its_words(trained, demo, monkeypatch):
+    recipe = Recipe("bayes", [Method("bayes", Bayes())])
+    out = trained(recipe)
+    found = load_model(out / "model", recipe).predict_proba(questions_of(demo))
+    assert found[:, 1] == pytest.approx(probabilities_in(out), abs=1e-6)
+
+    monkeypatch.setattr(Bayes, "state_dict", lambda self: {"table": {"a": 1}})
+    with pytest.raises(KernelError, match="table can't be saved"):
+        trained(recipe)
 
 
 class WithExtraState(StatsGru):
