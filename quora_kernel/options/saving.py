@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,14 @@ def obstacle_to_saving(fit: Fit, probes: list[str]) -> str:
     return f"its {others[0]} is not a tensor" if others else ""
 
 
-def as_array(value: Any) -> np.ndarray:
-    return np.asarray(value.float() if value.dtype == torch.bfloat16 else value)
+def as_array(name: str, value: Any) -> np.ndarray:
+    is_bf16 = torch.is_tensor(value) and value.dtype == torch.bfloat16  # which NumPy lacks
+    array = np.asarray(value.float() if is_bf16 else value)
+    if array.dtype == object:  # as scikit-learn's lists of words are
+        array = np.array(array.tolist())
+    if array.dtype == object:
+        raise KernelError(f"{name} can't be saved, as it is no array of numbers or of text")
+    return array
 
 
 def knots(values: np.ndarray, results: np.ndarray) -> np.ndarray:
@@ -96,16 +102,10 @@ class Saving(Option):
         epochs = [epoch for epoch in last if epoch.wanted is not None]
         for number, epoch in enumerate(epochs):
             state = read_checkpoint(epoch.checkpoint)["predictor"]
-            arrays = (
-                {name: as_array(one) for name, one in state.items()} if fit.is_network() else state
-            )
+            arrays = {name: as_array(name, one) for name, one in state.items()}
             self.stored.add(f"model {member.number} epoch {number}", arrays)
         widths = fit.dataset("cpu").widths
-        return vars(member) | {
-            "method": member.method.name,
-            "epochs": len(epochs),
-            "widths": widths,
-        }
+        return dict(vars(member), method=member.method.name, epochs=len(epochs), widths=widths)
 
     def add_ranks(self, fits: Sequence[Fit]) -> None:
         predicted = {fit.member: fit.probabilities("wanted") for fit in fits}
@@ -121,9 +121,7 @@ class Saving(Option):
         if not fits[0].run.save:
             return
         methods = {fit.member.method.name: fit.member.method for fit in fits}
-        recipe = Recipe(
-            run.recipe.name, list(methods.values()), replace(fits[0].run, engine="auto")
-        )
+        recipe = Recipe(run.recipe.name, list(methods.values()), fits[0].run)
         settings = recipe.settings()
         facts = self.stored.facts
         facts["recipe"] = recipe.name

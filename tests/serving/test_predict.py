@@ -12,11 +12,11 @@ from sklearn.metrics import f1_score
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import RunSettings
-from quora_kernel.tasks.questions import read_test
+from quora_kernel.tasks.other_data import read_any_test
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main
-from tests.serving.test_saved_models import FIXTURE
+from tests.serving.test_saved_models import FIXTURE, IDEA
 from tests.support import QUICK, column, run
 
 TEXTS = ["Why are cats so dreadful?", "NA", 'a "b",\nc', "", "=1+1"]
@@ -35,7 +35,7 @@ def test_texts_standard_input_and_a_table_give_the_same(tmp_path, capsys, monkey
     ids = ["007", "1e5", "a,b", "NA", "007"]
     write_csv(tmp_path / "in.csv", {"Question Text": TEXTS, "qid": ids})
     (tmp_path / "out.csv").write_text("mine")
-    monkeypatch.setattr(predicting, "TEXTS_FOR_A_THREAD", range(2))  # several batches
+    monkeypatch.setattr(predicting, "MOST_FOR_A_THREAD", 1)  # several batches
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
     assert list(map(float, column(tmp_path / "out.csv", "probability"))) == pytest.approx(
         expected, abs=1e-5
@@ -76,7 +76,7 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
     pd.DataFrame({"question_text": ["first", "", "third"]}).to_csv(tmp_path / "in.csv", index=False)
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv.gz")
     assert pd.read_csv(tmp_path / "out.csv.gz", index_col="row").question_text[2] == "third"
-    assert read_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
+    assert read_any_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
         ["first", "", "third"],
         ["0", "1", "2"],
         "row",
@@ -84,10 +84,9 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
 
 
 def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():
-    code = f"from quora_kernel.workbench.cli import main; main(['predict', {str(FIXTURE)!r}, '--set', 'engine=padded'])"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0
-    ) as process:
+    code = "from quora_kernel.workbench.cli import main; main()"
+    command = [sys.executable, "-c", code, "predict", FIXTURE, "--set", "engine=padded"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
         process.stdin.write(b"first\n")
         assert process.stdout.readline().startswith(b"row,probability")
         process.stdout.close()
@@ -162,7 +161,7 @@ def test_from_a_table_of_ones_own_to_predictions_with_no_vector_file(messages, t
     assert "wrote model from 1 of 1 models" in done.stdout
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["model", "run.json"]
     model = load_model(tmp_path / "out/model", settings={"engine": "padded"})
-    assert model.classes_.tolist() == ["ham", "Spam"]
+    assert model.classes_.tolist() == ["Spam", "ham"]
     predicted = model.predict(column(messages, "Message"))
     assert (
         sum(
@@ -194,7 +193,7 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
         ({"id_column": "id"}, "no column 'id'"),
         (
             {"positive": "junk"},
-            r"from \['ham', ' Spam'\]; training needs both classes, and 'junk' is to be flagged",
+            "'ham' .*'Spam' .*; training needs both classes, and 'junk' is to be flagged",
         ),
         ({"positive": ""}, "the setting `positive` can name"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),
@@ -214,3 +213,30 @@ def test_a_dry_run_of_other_data_finds_a_relative_vector_file_and_projects_to_it
     )
     result = dry_run(build(load_recipe(settings=settings), tmp_path / "dist"), messages)
     assert (result.projection.train_rows, result.scores["f1"] > 0.7) == (900, True)
+
+
+def test_an_id_like_a_formula_is_made_text_and_a_number_is_left_as_it_is(tmp_path):
+    formulas = ["=1+1", "+A1", "-1+1", "@SUM(A1)"]
+    numbers = ["-5", "+7", "-1.5e-3", "-.5", "007"]
+    cells = formulas + numbers
+    write_csv(tmp_path / "in.csv", {"qid": cells, "question_text": cells})
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    for name in ("qid", "question_text"):
+        assert column(tmp_path / "out.csv", name) == [f"'{one}" for one in formulas] + numbers
+
+
+def test_a_blank_line_is_a_row_of_a_table_with_one_column(tmp_path):
+    (tmp_path / "in.csv").write_text("question_text\nfirst\n\nthird\n\n")
+    predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv")
+    assert column(tmp_path / "out.csv", "row") == ["0", "1", "2"]
+    assert column(tmp_path / "out.csv", "question_text") == ["first", "", "third"]
+
+
+def test_an_error_in_features_names_its_row(trained, tmp_path, monkeypatch):
+    (idea := tmp_path / "idea.py").write_text(IDEA.replace("len(text)", '1 / (text != "boom")'))
+    folder = trained(load_recipe(idea)) / "model"
+    write_csv(tmp_path / "in.csv", {"question_text": ["fine"] * 700 + ["boom"]})
+    monkeypatch.setattr(predicting, "MOST_FOR_A_THREAD", 300, raising=False)  # a later batch
+    arguments = ["--recipe", str(idea), "--input", str(tmp_path / "in.csv")]
+    with pytest.raises(SystemExit, match="features failed on row 700, 'boom': ZeroDivisionError"):
+        main(["predict", str(folder), *arguments, "--set", "engine=padded"])
