@@ -23,8 +23,8 @@ from quora_kernel.options.narrowing import PCA_WORDS, principal_axes
 from quora_kernel.options.pilot import pilot_chances
 from quora_kernel.runtime.devices import torch_threads
 from quora_kernel.settings import Member, Recipe
+from quora_kernel.tasks.averaging import average
 from quora_kernel.tasks.thresholds import cut_for
-from quora_kernel.training.ensemble import average
 from quora_kernel.training.fit import Fit
 from quora_kernel.workbench.api import load_recipe
 from quora_kernel.workbench.quora import read_solution

@@ -9,7 +9,6 @@ from quora_kernel.settings import Recipe
 from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.dispatch import Dispatcher
 from quora_kernel.training.ensemble import counted
-from quora_kernel.training.folds import assign_folds
 from quora_kernel.training.kit import Kit
 from quora_kernel.training.planning import fitting_for, places_for, plan_fits, train_ensemble
 from quora_kernel.training.results import conclude, submit, training_facts
@@ -30,7 +29,8 @@ def set_up(
 
     with clock.stage("read"):
         questions = kit.read(recipe, not settings.save)
-        fold_of = assign_folds(questions.texts, questions.labels, settings.folds, settings.holdout)
+        task = kit.task(settings, questions.classes)
+        fold_of = task.folds(questions, settings.folds, settings.holdout)
         fitting = fitting_for(recipe, questions, workers[:cores], clock)
         where = ", ".join(dict.fromkeys(places.values()))
         clock.log(

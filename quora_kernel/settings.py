@@ -1,5 +1,6 @@
 """What a recipe is made of. The defaults are those of `stats-gru`."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ VECTOR_FILES = {
     "paragram": "paragram_300_sl999/paragram_300_sl999.txt",
     "google-news": "GoogleNews-vectors-negative300/GoogleNews-vectors-negative300.bin",
 }
+ENCODER_PREFIX = "hf:"  # in `files`, before the name of an encoder whose word vectors are wanted
 LOOK_UP_STEPS = ("exact", "lower", "number", "plain", "any-case", "one-edit")
 LONGEST_TEXT = 1000  # tokens; with "auto" for a length, a longer text keeps both of its ends
 LENGTH: dict[str, Any] = {"kind": int, "low": 1, "high": LONGEST_TEXT, "also": "auto"}
@@ -53,6 +55,7 @@ class RunSettings(KernelSettings):
     models: int = option(6, "to average, if the clock allows", low=1, high=1000)
     threshold: float | str = option("auto:0.36", '0.36, "rank:0.9" or "tuned"', object)
     averaging: str = option("mean", "of the models' predictions", choices=("mean", "rank"))
+    blend: str = option("fixed", "weights of its parts", choices=("fixed", "tuned"))
     folds: int = option(0, "each model leaves one of this many folds out; 0 for none", high=1000)
     holdout: float = option(0.0, "share of the training rows to keep out and score", high=0.9)
     rehearse: bool = option(False, "only time a few hundred steps, and project the run")
@@ -62,14 +65,29 @@ class RunSettings(KernelSettings):
     vectors: str = option("", "folder of the vector files; empty if they are with the questions")
     cache: str = option("", "local folder that keeps the word vectors between runs")
     text_column: str = option("question_text", "in the tables")
-    label_column: str = option("target", "in train.csv")
+    label_column: Any = option("target", "or a list, for several labels to a text", object)
     id_column: str = option("qid", "in the tables; other data than Quora's needs none")
     positive: float | str = option("", "the label to flag; empty if labels are 0 and 1", object)
+    group_column: str = option("", "rows that share its value share a fold")
+    metric: str = option("f1", "", choices=("f1", "macro-f1", "accuracy", "log-loss", "auc"))
+    competition: str = option("", "its slug on Kaggle, if it is not Quora's")
+    train_file: str = option("", "the table's name, if it is an unusual one")
+    test_file: str = option("", "likewise")
+    sample_file: str = option("", "likewise, of the sample submission")
+    encoding: str = option("utf-8", "of the tables")
+    quoted: bool = option(True, "false if the quotes in tab-separated text are its own")
+    header: tuple[str, ...] = option((), "the columns' names, if the tables have none", str)
+    overflow: bool = option(False, "the text runs on into columns that have no name")
+    delimiter: str = option(",", "with header or overflow", choices=tuple(",;\t|"))
     save: bool = option(False, "keep the models in model/, to score other texts with")
     load: str = option("", "folder of saved models to predict with, in place of training")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        names = self.label_columns()
+        if not all(isinstance(one, str) for one in names) or not 0 < len(set(names)) == len(names):
+            raise KernelError(f"label_column must be a name, or a list of them, not {names}")
+        vars(self)["label_column"] = names if len(names) > 1 else names[0]
         kind = self.cut().kind
         if self.averaging == "rank" and kind == "probability":
             raise KernelError(
@@ -82,6 +100,10 @@ class RunSettings(KernelSettings):
 
     def cut(self) -> Threshold:
         return parse_threshold(self.threshold)
+
+    def label_columns(self) -> tuple[str, ...]:
+        given = self.label_column
+        return tuple(given) if isinstance(given, list | tuple) else (given,)
 
 
 @dataclass(frozen=True)
@@ -109,7 +131,7 @@ class Method:
     synonym_rate: float = option(0.0, "share of training words swapped for a neighbour", high=1)
 
     files: tuple[str, ...] = option(
-        ("glove", "wiki-news"), "or paths", str, choices=tuple(VECTOR_FILES), also=r".*[./\\].*"
+        ("glove", "wiki-news"), "or paths", str, choices=tuple(VECTOR_FILES), also=r".*[./\\:].*"
     )
     file_weights: tuple[float, ...] = option((), "add the files up; empty to join them", float)
     files_per_model: int = option(0, "give each model another choice of this many; 0 for all")
@@ -142,8 +164,10 @@ class Method:
         check_options(self)
         if self.is_classifier():
             vars(self).update(NOT_FOR_CLASSIFIERS)
-        elif not self.files and (self.synonym_rate or not self.fasttext_width):
-            raise KernelError("with no files, fasttext_width must be above 0, and synonym_rate 0")
+        elif not self.files:  # the texts' own vectors are then all that it has
+            vars(self)["fasttext_width"] = self.fasttext_width or Method.fasttext_width
+            if self.synonym_rate:
+                raise KernelError("with no files, synonym_rate must be 0")
         files = list(self.files)
         if len(set(files)) < len(files):
             raise KernelError(f"files must name each file once, not {files}")
@@ -159,6 +183,9 @@ class Method:
 
     def is_classifier(self) -> bool:
         return hasattr(self.network, "fit") and not hasattr(self.network, "forward")
+
+    def takes_outputs(self) -> bool:
+        return "outputs" in inspect.signature(self.network).parameters
 
 
 NOT_FOR_CLASSIFIERS = {
@@ -185,7 +212,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Recipe:
-    competition = "quora"
+    kind = "text"
 
     name: str
     methods: Sequence[Method]
@@ -202,6 +229,8 @@ class Recipe:
         """Whether a setting is on, for the run or for any method."""
         if key == "classifier":
             return any(method.is_classifier() for method in self.methods)
+        if key == ENCODER_PREFIX:
+            return any(file.startswith(key) for method in self.methods for file in method.files)
         return any(getattr(one, key, None) for one in (self.run, *self.methods))
 
     def members(self) -> list[Member]:

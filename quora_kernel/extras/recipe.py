@@ -20,7 +20,7 @@ class ExtraRecipe(KernelSettings):
     cache: str = option("", "local folder that keeps the encoders' output between runs")
 
     @property
-    def competition(self) -> str:
+    def kind(self) -> str:
         return self.name
 
     @property

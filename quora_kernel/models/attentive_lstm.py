@@ -9,7 +9,9 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 
 
 class AttentiveLstm(nn.Module):
-    def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
+    def __init__(
+        self, embedding_width: int, statistics_width: int, hidden: int, outputs: int = 1
+    ) -> None:
         super().__init__()
         self.recurrent = Recurrent(LSTM_CELL, embedding_width, hidden, ChannelDropout(0.15))
         self.attention = Attention(2 * hidden)
@@ -17,11 +19,11 @@ class AttentiveLstm(nn.Module):
             nn.Linear(4 * hidden + statistics_width, 64),
             nn.ReLU(),
             nn.Dropout(0.1),
-            nn.Linear(64, 1),
+            nn.Linear(64, outputs),
         )
 
     def forward(self, batch: Batch) -> Tensor:
         states = batch.read(self.recurrent)
         pooled = [batch.pool(states).max, self.attention(*batch.padded(states)), batch.statistics]
         logits: Tensor = self.head(torch.cat(pooled, 1))
-        return logits[:, 0]
+        return logits.squeeze(1)

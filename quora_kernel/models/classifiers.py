@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 TEXTS_AT_ONCE = 20_000  # to predict, which bounds the memory of their features
 
@@ -18,12 +18,23 @@ def seeded_copy(classifier: Any, seed: int) -> Any:
     return copy
 
 
-def probabilities_of(classifier: Any, texts: list[str]) -> np.ndarray:
-    parts = [np.zeros(0)]
+def every_column(classifier: Any, texts: list[str], outputs: int) -> np.ndarray:
+    """One for each class, with 0 for any that training lacked; or one for each label."""
+    classes = getattr(classifier, "classes_", np.arange(max(outputs, 2)))
+    if hasattr(classifier, "predict_proba"):
+        given = np.asarray(classifier.predict_proba(texts))
+    else:
+        margins = classifier.decision_function(texts)
+        given = expit(margins) if margins.ndim > 1 else softmax(np.outer(margins, [0, 1]), 1)
+    if given.ndim == 3:  # a classifier of its own for each label
+        return given[:, :, 1].T
+    table = np.zeros((len(texts), max(outputs, 2)))
+    table[:, np.asarray(classes, int)] = given
+    return table
+
+
+def probabilities_of(classifier: Any, texts: list[str], outputs: int) -> np.ndarray:
+    parts = [np.zeros((0, max(outputs, 2)))]
     for start in range(0, len(texts), TEXTS_AT_ONCE):
-        some = texts[start : start + TEXTS_AT_ONCE]
-        if hasattr(classifier, "predict_proba"):
-            parts.append(np.asarray(classifier.predict_proba(some))[:, 1])
-        else:
-            parts.append(expit(classifier.decision_function(some)))
-    return np.concatenate(parts)
+        parts.append(every_column(classifier, texts[start : start + TEXTS_AT_ONCE], outputs))
+    return np.concatenate(parts) if outputs > 1 else np.concatenate(parts)[:, 1]

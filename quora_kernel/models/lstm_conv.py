@@ -9,16 +9,22 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 
 
 class LstmConv(nn.Module):
-    def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
+    def __init__(
+        self, embedding_width: int, statistics_width: int, hidden: int, outputs: int = 1
+    ) -> None:
         super().__init__()
         self.recurrent = Recurrent(LSTM_CELL, embedding_width, hidden, ChannelDropout(0.1))
         self.convolution = Dense(2 * hidden, 64)  # with kernel size 1, the same map on every token
         self.statistics = nn.Sequential(nn.Linear(statistics_width, 64), nn.ReLU())
         self.head = nn.Sequential(
-            nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.1), nn.BatchNorm1d(128), nn.Linear(128, 1)
+            nn.Linear(128, 128),
+            nn.ReLU(),
+            nn.Dropout(0.1),
+            nn.BatchNorm1d(128),
+            nn.Linear(128, outputs),
         )
 
     def forward(self, batch: Batch) -> Tensor:
         pooled = batch.pool(self.convolution(batch.read(self.recurrent))).max
         logits: Tensor = self.head(torch.cat([pooled, self.statistics(batch.statistics)], 1))
-        return logits[:, 0]
+        return logits.squeeze(1)

@@ -10,14 +10,16 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 
 
 class LstmGru(nn.Module):
-    def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
+    def __init__(
+        self, embedding_width: int, statistics_width: int, hidden: int, outputs: int = 1
+    ) -> None:
         super().__init__()
         self.lstm = Recurrent(LSTM_CELL, embedding_width, 2 * hidden, ChannelDropout(0.3))
         self.gru = Recurrent(GRU_CELL, 4 * hidden, hidden)
-        self.head = nn.Linear(6 * hidden, 1)
+        self.head = nn.Linear(6 * hidden, outputs)
 
     def forward(self, batch: Batch) -> Tensor:
         lower = batch.read(self.lstm)
         upper = batch.read(self.gru, lower)
         logits: Tensor = self.head(torch.cat([batch.pool(lower).max, batch.pool(upper).max], 1))
-        return logits[:, 0]
+        return logits.squeeze(1)

@@ -9,7 +9,9 @@ from quora_kernel.models.recurrent import Batch, Recurrent
 
 
 class StatsGru(nn.Module):
-    def __init__(self, embedding_width: int, statistics_width: int, hidden: int) -> None:
+    def __init__(
+        self, embedding_width: int, statistics_width: int, hidden: int, outputs: int = 1
+    ) -> None:
         super().__init__()
         self.recurrent = Recurrent(GRU_CELL, embedding_width, hidden)
         self.statistics = nn.Sequential(
@@ -24,7 +26,7 @@ class StatsGru(nn.Module):
             nn.BatchNorm1d(64),
             nn.ReLU(),
             nn.Dropout(0.1),
-            nn.Linear(64, 1),
+            nn.Linear(64, outputs),
         )
 
     def forward(self, batch: Batch) -> Tensor:
@@ -32,4 +34,4 @@ class StatsGru(nn.Module):
         states = batch.read(self.recurrent)
         pools = batch.pool(states)  # max, mean, first and last, each (rows, 2 * hidden)
         logits: Tensor = self.head(torch.cat([*pools, self.statistics(batch.statistics)], 1))
-        return logits[:, 0]
+        return logits.squeeze(1)

@@ -4,9 +4,11 @@ Otherwise the first steps all push one way, which at a high learning rate leaves
 dead.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from quora_kernel.data.inputs import Fitting
 from quora_kernel.training.fit import Fit
@@ -14,18 +16,24 @@ from quora_kernel.training.kit import Option
 from quora_kernel.training.model import Model
 
 
+def base_logits(labels: Tensor, outputs: int) -> Tensor:
+    if labels.is_floating_point():
+        return labels.mean(0).logit(1e-6)
+    return (labels.bincount(minlength=outputs) + 1).log() - math.log(len(labels))
+
+
 def start_at_base_rate(model: Model) -> None:
-    """The bias that gives the logit is the one that moves it one for one."""
+    """The bias that gives the logits is the one that moves them one for one."""
     rows = torch.from_numpy(model.rows_in(0)).to(model.dataset.device)
     for layer in model.network.modules():
         layer.train(isinstance(layer, torch.nn.RNNBase))  # cuDNN has no gradient in eval mode
     batch = model.dataset.training_batch(rows[[0, 0]], model.method.train_length)
-    logit = model.network(batch).mean()
+    logit = model.network(batch).sum() / 2
     for name, bias in reversed(list(model.network.named_parameters())):
-        if "bias" in name and bias.numel() == 1 and bias.requires_grad:
+        if "bias" in name and bias.numel() == model.outputs and bias.requires_grad:
             (slope,) = torch.autograd.grad(logit, bias, retain_graph=True, allow_unused=True)
-            if slope == 1:
-                bias.data.fill_(model.labels[rows].mean().logit())
+            if slope is not None and (slope == 1).all():
+                bias.data.copy_(base_logits(model.labels[rows], model.outputs))
                 return
 
 

@@ -40,22 +40,26 @@ def classifier_epochs(fit: Fit, device: str, pacer: object) -> Iterator[Epoch]:
         classifier = seeded_copy(fit.member.method.network, fit.member.seed)
         return classifier.fit(texts_of(rows), labels[rows])
 
+    def predicted(classifier: Any, rows: np.ndarray) -> np.ndarray:
+        return probabilities_of(classifier, texts_of(rows), fit.task.outputs)
+
     began = instants()
     classifier = trained_on(rows)
     seconds, cpu_seconds = (instants() - began).tolist()
-    sample = rows[:: len(rows) // 2000 + 1]
-    parts = [probabilities_of(classifier, texts_of(one)) for one in (sample, held_out, fit.wanted)]
+    sample = rows[:: len(rows) // 500 + 1]
+    parts = [predicted(classifier, one) for one in (sample, held_out, fit.wanted)]
     seen, own, wanted = parts
 
     # It knows its training rows by heart, so others must predict those that test the threshold.
     places = np.flatnonzero(fit.wanted < len(labels))
-    if len(places) and not len(held_out) and np.bincount(labels).min() >= 2 * CROSS_FITS:
+    is_needed = len(places) and not len(held_out) and fit.task.outputs == 1
+    if is_needed and np.bincount(labels).min() >= 2 * CROSS_FITS:
         places = places[np.argsort(labels[fit.wanted[places]], kind="stable")]
         splits = math.ceil(CROSS_FITS * len(places) / len(rows))
         for split in range(splits):
             some = places[split::splits]
             other = trained_on(np.setdiff1d(rows, fit.wanted[some]))
-            wanted[some] = probabilities_of(other, texts_of(fit.wanted[some]))
+            wanted[some] = predicted(other, fit.wanted[some])
 
     is_sound = all(np.isfinite(part).all() for part in parts)
     loss = fit.task.scores(labels[sample], seen)["loss"] if is_sound else math.nan

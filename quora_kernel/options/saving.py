@@ -20,8 +20,8 @@ from quora_kernel.serving.model import SavedModel
 from quora_kernel.serving.new_words import OpenLexicon
 from quora_kernel.serving.probes import hooks_of, make_probes, responses
 from quora_kernel.settings import Recipe
+from quora_kernel.tasks.averaging import average, ranks
 from quora_kernel.tasks.questions import Questions
-from quora_kernel.training.ensemble import average, ranks
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.kit import Kit, Option
 from quora_kernel.training.model import new_network, read_checkpoint
@@ -45,7 +45,8 @@ def obstacle_to_saving(fit: Fit, probes: list[str]) -> str:
         has_state = hasattr(method.network, "load_state_dict")
         return "" if has_state else "a classifier needs state_dict and load_state_dict"
     with torch.random.fork_rng([]):
-        network = new_network(fit.member, fit.dataset("cpu").widths, torch.float32, "cpu")
+        widths = fit.dataset("cpu").widths
+        network = new_network(fit.member, widths, fit.task.outputs, torch.float32, "cpu")
     others = [name for name, one in network.state_dict().items() if not torch.is_tensor(one)]
     return f"its {others[0]} is not a tensor" if others else ""
 
@@ -126,6 +127,7 @@ class Saving(Option):
         facts = self.stored.facts
         facts["recipe"] = recipe.name
         facts["threshold"] = decision["threshold"]
+        facts["weights"] = decision["weights"]
         facts["classes"] = questions.classes
         facts["settings"] = {key: settings[key] for key in settings if key not in UNSAVED_SETTINGS}
         facts["text_rules"] = asdict(TextRules())

@@ -101,10 +101,10 @@ class KernelSettings:
 
 
 class KernelRecipe(Protocol):
-    """What the recipes of all competitions have in common."""
+    """What the recipes of all kinds of competition have in common."""
 
     @property
-    def competition(self) -> str: ...
+    def kind(self) -> str: ...
     @property
     def name(self) -> str: ...
     @property

@@ -7,7 +7,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -23,6 +23,7 @@ LONGEST_ROW = 10 * LONGEST_FIELD
 LINE_END = re.compile(r"\r*\n|\r")
 LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
 UNDECODED = re.compile("[\udc80-\udcff\0]")  # bytes that are not UTF-8, and the NULs of UTF-16
+Opener = Callable[[Path], Any]  # such as `open_table`
 
 
 def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
@@ -87,9 +88,9 @@ def column_names(line: str, delimiter: str) -> list[str]:
     return [plain_name(cell) for cell in cells]
 
 
-def header_names(path: Path) -> set[str]:
+def header_names(path: Path, opener: Opener = open_table) -> set[str]:
     """The cells of the lines that may be the header, at any delimiter."""
-    with open_table(path) as file:
+    with opener(path) as file:
         lines = islice(checked_lines(path, file), TITLE_LINES)
         return {
             name
@@ -125,12 +126,13 @@ def read_rows(
     quoted_tabs: bool = True,
     optional: Sequence[str] = (),
     empty: bool = False,
+    opener: Opener = open_table,
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's line, and its cells for `columns` and then the `optional` ones.
 
     `empty` keeps a row of empty cells, which in a table of one column is a blank line.
     """
-    with open_table(path) as file:
+    with opener(path) as file:
         lines = checked_lines(path, file)
         top = list(islice(lines, TITLE_LINES))
         columns = [plain_name(column) for column in columns]
@@ -170,7 +172,7 @@ def read_rows(
                     blank_lines.append(line)
                 line = index + 2 + reader.line_num
         except csv.Error as error:
-            with open_table(path) as again:
+            with opener(path) as again:
                 found = next(islice(checked_lines(path, again), line - 1, None), "")
             raise KernelError(
                 f"{path}, line {line}: {error}; a field with a quote or a delimiter must be in "
@@ -178,10 +180,12 @@ def read_rows(
             ) from None
 
 
-def read_by_key(path: Path, key: str, *columns: str) -> dict[str, tuple[int, list[str]]]:
+def read_by_key(
+    path: Path, key: str, *columns: str, opener: Opener = open_table
+) -> dict[str, tuple[int, list[str]]]:
     """Each key's line and its cells of `columns`, in the file's order."""
     rows: dict[str, tuple[int, list[str]]] = {}
-    for line, (name, *cells) in read_rows(path, (key, *columns)):
+    for line, (name, *cells) in read_rows(path, (key, *columns), opener=opener):
         name = name.strip()
         if not name:
             raise KernelError(f"{path}, line {line}: the {key} is empty")

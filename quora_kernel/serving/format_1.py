@@ -34,12 +34,17 @@ def read_format_1(path: Path, facts: dict[str, Any]) -> tuple[Any, dict[str, np.
         content = read_file(path / Path(entry["file"]).name)
         if isinstance(content, dict):
             group = re.sub(r"^weights (\d+)", r"model \1 epoch", name)
-            if content.keys() == {"idf", "coef", "intercept"}:  # tfidf's, which had no pattern
+            if content.keys() == {"idf", "coef", "intercept"}:  # tfidf's
                 content["pattern"] = packed([TOKEN_OF_FORMAT_1])
+                content["columns"] = np.arange(len(content["coef"]))
+                content["coef"] = content["coef"][:, None]
+                content["classes"] = np.arange(2)
+                content["is_exclusive"] = np.array(False)
             arrays |= {f"{group}/{key}": array for key, array in content.items()}
         elif re.fullmatch(r"probes|ranks (\d+|ensemble)", name):
             arrays[name] = content
         else:
             text = max((one for one in texts if name.startswith(f"{one} ")), key=len)
             arrays[name.replace(f"{text} ", f"texts of {text}/", 1)] = content
-    return facts | {"text_rules": {"pattern": TOKEN_OF_FORMAT_1, "composed": False}}, arrays
+    rules = {"pattern": TOKEN_OF_FORMAT_1, "composed": False}
+    return facts | {"text_rules": rules, "weights": {}}, arrays

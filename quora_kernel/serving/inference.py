@@ -1,14 +1,15 @@
 """Load the saved models, score the test rows, and cut at the saved threshold. Nothing trains."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.inputs import find_input, find_table, input_folders, table_names
+from quora_kernel.runtime.inputs import input_folders
 from quora_kernel.runtime.run import start_run
 from quora_kernel.serving.loading import CHOOSABLE_SETTINGS, load_saved
 from quora_kernel.settings import Recipe, RunSettings
-from quora_kernel.tasks.other_data import read_any_test
+from quora_kernel.tasks.other_data import find_data, read_test_rows, table_in
 from quora_kernel.tasks.thresholds import cut_for
 from quora_kernel.training.kit import Kit
 
@@ -30,17 +31,20 @@ def run_recipe(recipe: Recipe, started: float | None, kit: Kit) -> dict[str, Any
             folder = find_saved(settings.load, settings.input)
             model = load_saved(folder, lambda name, _: methods.get(name), chosen, kit, device)
         with run.clock.stage("read"):
-            table = Path(settings.input).expanduser()
-            if not table.is_file():
-                table = find_table(find_input(settings.input, [table_names("test")]), "test")
-            texts, ids, key = read_any_test(table, model.recipe.run)
+            reading = replace(model.recipe.run, input=settings.input)
+            source = find_data(reading, ["test"])
+            sample = table_in(source, "sample", reading)
+            questions = read_test_rows(table_in(source, "test", reading) or source, sample, reading)
         with run.clock.stage("predict"):
-            test = model.probabilities(texts)
-        threshold = settings.cut()
-        facts = {"threshold": model.threshold if threshold.guarded else cut_for(threshold, test)}
-        facts |= model.kit.task.submit(run.folder, key, ids, test, facts)
-        run.clock.log(f"wrote {run.folder / 'submission.csv'}, with {len(ids):,} rows")
-        return run.write_record(facts | {"models_used": len(model.models), "test_rows": len(ids)})
+            test = model.probabilities(questions.texts)
+        facts = {"threshold": model.threshold}
+        if not settings.cut().guarded:
+            if test.ndim > 1:
+                raise KernelError("a threshold suits only two classes")
+            facts["threshold"] = cut_for(settings.cut(), test)
+        facts |= model.task.submit(run.folder, questions, test, facts)
+        run.clock.log(f"wrote {run.folder / 'submission.csv'}, with {len(test):,} rows")
+        return run.write_record(facts | {"models_used": len(model.models), "test_rows": len(test)})
 
 
 def find_saved(load: str, given_input: str) -> Path:

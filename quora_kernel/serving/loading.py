@@ -12,7 +12,15 @@ from quora_kernel.settings import Method, Recipe
 from quora_kernel.training.kit import Kit
 
 # What the caller may choose. The other settings are as they were in training.
-CHOOSABLE_SETTINGS = ("device", "engine", "precision", "cores", "text_column", "id_column")
+CHOOSABLE_SETTINGS = (
+    "device",
+    "engine",
+    "precision",
+    "cores",
+    "text_column",
+    "id_column",
+    "encoding",
+)
 ANY_MACHINE = {"device": "auto", "engine": "auto", "precision": "auto", "cores": 0}
 
 

@@ -16,8 +16,8 @@ from quora_kernel.runtime.devices import allowed_cores, torch_threads
 from quora_kernel.serving.folder import Stored
 from quora_kernel.serving.new_words import OpenLexicon
 from quora_kernel.settings import Member, Recipe
+from quora_kernel.tasks.averaging import average
 from quora_kernel.training.dataset import Dataset, engine_for
-from quora_kernel.training.ensemble import average
 from quora_kernel.training.kit import Kit
 from quora_kernel.training.model import new_network
 from quora_kernel.training.prediction import predict
@@ -33,7 +33,8 @@ class SavedModel:
         self.recipe = recipe
         self.kit = kit
         self.device = device
-        self.threshold: float = stored.facts["threshold"]
+        self.task = kit.task(recipe.run, stored.facts["classes"])
+        self.threshold = stored.facts["threshold"]
         self.cores = allowed_cores(recipe.run.cores)
         self.engine, self.dtype = engine_for(recipe.run, device, kit.cpu_engine)
         methods = {method.name: method for method in recipe.methods}
@@ -61,7 +62,7 @@ class SavedModel:
             classifier.load_state_dict(arrays)
             return classifier
         with torch.random.fork_rng([]):
-            network = new_network(member, widths, self.dtype, self.device)
+            network = new_network(member, widths, self.task.outputs, self.dtype, self.device)
         network.load_state_dict({name: torch.from_numpy(one) for name, one in arrays.items()})
         return network.eval().requires_grad_(False)
 
@@ -81,8 +82,9 @@ class SavedModel:
             for team in teams.values():
                 models = [model for member in team for model in self.models[member]]
                 if team[0].method.is_classifier():
-                    given = (probabilities_of(model, texts.cleaned) for model in models)
-                    logits = [self.kit.task.logits(torch.from_numpy(one)) for one in given]
+                    outputs = self.task.outputs
+                    given = (probabilities_of(model, texts.cleaned, outputs) for model in models)
+                    logits = [self.task.logits(torch.from_numpy(one)) for one in given]
                 else:
                     own = {
                         name: torch.as_tensor(arrays[one], device=self.device)
@@ -98,10 +100,10 @@ class SavedModel:
         """A rank is one among the rows that the kernel predicted, so no text depends on others."""
         each = {}
         for member, logits in self.logits(texts, first_row).items():
-            epochs = self.kit.task.probabilities(logits.double()).numpy()
+            epochs = self.task.probabilities(logits.double()).numpy()
             each[member] = np.average(epochs, 0, member.method.epoch_weights[-len(epochs) :])
         if self.recipe.run.averaging == "mean":
-            return average(each, "mean")
+            return self.task.blend(each, self.stored.facts["weights"])
         knots = self.stored.arrays
         ranked = {one: np.interp(own, *knots[f"ranks {one.number}"]) for one, own in each.items()}
         return np.asarray(np.interp(average(ranked, "mean"), *knots["ranks ensemble"]))
@@ -118,4 +120,5 @@ class SavedModel:
 
         with torch_threads(1), ThreadPoolExecutor(threads) as pool:
             parts = pool.map(score, starts) if len(starts) > 1 else map(score, starts)
-            return np.concatenate([[], *parts])
+            outputs = self.task.outputs
+            return np.concatenate([np.zeros((0, outputs) if outputs > 1 else 0), *parts])

@@ -1,7 +1,7 @@
 """The competition's tables."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from quora_kernel.runtime.tables import parse_label, read_by_key, read_rows
 from quora_kernel.settings import VECTOR_FILES, Recipe, RunSettings
 
 SWALLOWED_ROW = re.compile(r"\n[0-9a-f]{20}[,;\t|]")
-TestRows = tuple[list[str], list[str], str]  # the texts, the ids and their column
+LABEL_HINT = "; `quora-kernel init` finds the settings for other labels, such as `positive`"
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,10 @@ class Questions:
     train_qids: list[str]  # empty where the table has none
     test_qids: list[str]
     id_column: str  # of the test rows
-    classes: list[Any]  # what the labels 0 and 1 are called
+    classes: list[Any]  # what the labels 0, 1 and so on are called
     folder: Path
+    answer_columns: Sequence[str] = ()  # of a sample submission
+    groups: Sequence[str] = ()  # of the training rows
 
 
 def checked_question(text: str, path: Path, line: int) -> str:
@@ -41,19 +43,13 @@ def check_not_empty(texts: list[str], path: Path) -> None:
         raise KernelError(f"{path}: {fault}")
 
 
-def zero_or_one(cell: str, path: Path, line: int) -> int:
-    return parse_label(cell, path, line, "; the setting `positive` can name the label to flag")
-
-
-def read_labelled(
-    path: Path, run: RunSettings, label_of: Callable[[str, Path, int], Any] = zero_or_one
-) -> tuple[list[str], list[Any], list[str]]:
+def read_labelled(path: Path, run: RunSettings) -> tuple[list[str], list[int], list[str]]:
     """The texts, the labels and the ids."""
     texts, labels, qids = [], [], []
     columns = run.text_column, run.label_column
     for line, (text, label, qid) in read_rows(path, columns, optional=[run.id_column]):
         texts.append(checked_question(text, path, line))
-        labels.append(label_of(label, path, line))
+        labels.append(parse_label(label, path, line, LABEL_HINT))
         qids.append(qid.strip())
     check_not_empty(texts, path)
     if len(set(labels)) < 2:
@@ -61,11 +57,11 @@ def read_labelled(
     return texts, labels, qids
 
 
-def read_test(path: Path, run: RunSettings) -> TestRows:
+def read_test(path: Path, run: RunSettings) -> tuple[list[str], list[str]]:
     rows = read_by_key(path, run.id_column, run.text_column)
     texts = [checked_question(text, path, line) for line, (text,) in rows.values()]
     check_not_empty(texts, path)
-    return texts, list(rows), run.id_column
+    return texts, list(rows)
 
 
 def find_questions(recipe: Recipe, needs_test: bool) -> Path:
@@ -81,7 +77,8 @@ def find_questions(recipe: Recipe, needs_test: bool) -> Path:
 def read_quora(recipe: Recipe, needs_test: bool) -> Questions:
     folder = find_questions(recipe, needs_test)
     test = find_table(folder, "test")
-    test_texts, test_qids, key = read_test(test, recipe.run) if test.exists() else ([], [], "")
+    test_texts, test_qids = read_test(test, recipe.run) if test.exists() else ([], [])
     texts, labels, qids = read_labelled(find_table(folder, "train"), recipe.run)
     texts += test_texts
+    key = recipe.run.id_column
     return Questions(texts, np.array(labels, np.int8), qids, test_qids, key, [0, 1], folder)

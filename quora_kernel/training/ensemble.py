@@ -1,4 +1,4 @@
-"""From the models' probabilities to the ensemble's."""
+"""Which fits make up the ensemble, and what they say of the rows that they left out."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,27 +6,6 @@ import numpy as np
 
 from quora_kernel.settings import Member
 from quora_kernel.training.fit import Fit
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Between 0 and 1, and never either. Equal values share the middle of their ranks."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[places] / max(len(values), 1))
-
-
-def average(predictions: Mapping[Member, np.ndarray], averaging: str) -> np.ndarray:
-    """Each method has its `weight`, which its models share.
-
-    Averaged ranks decide the order only. The rows then take the mean probabilities in that order,
-    so what comes out is always a probability, and no rank can be mistaken for one.
-    """
-    names = [member.method.name for member in predictions]
-    weights = [member.method.weight / names.count(member.method.name) for member in predictions]
-    mean: np.ndarray = np.average(list(predictions.values()), 0, weights)
-    if averaging == "rank":
-        order = ranks(np.average([ranks(own) for own in predictions.values()], 0, weights))
-        mean = np.sort(mean)[(order * len(mean)).astype(int)]
-    return mean.round(10)  # short in a file, and read back as the same number
 
 
 def counted(fits: Sequence[Fit]) -> list[Fit]:
@@ -37,12 +16,19 @@ def counted(fits: Sequence[Fit]) -> list[Fit]:
     return [fit for fit in sound if fit.epochs[-1].wanted is not None]
 
 
-def out_of_fold(fits: Sequence[Fit]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that some of the fits have left out, and the average of those fits for each."""
-    averages = np.full(len(fits[0].labels), np.nan)
-    for fold in {fit.member.fold for fit in fits}:
+def by_fold(fits: Sequence[Fit]) -> list[tuple[np.ndarray, dict[Member, np.ndarray]]]:
+    """Each fold's rows, with the probabilities of the fits that left them out."""
+    folds = []
+    for fold in sorted({fit.member.fold for fit in fits}):
         own = [fit for fit in fits if fit.member.fold == fold]
         predictions = {fit.member: fit.probabilities("held_out") for fit in own}
-        averages[own[0].held_out()] = average(predictions, own[0].run.averaging)
-    rows = np.flatnonzero(~np.isnan(averages))
-    return rows, averages[rows]
+        folds.append((own[0].held_out(), predictions))
+    return folds
+
+
+def out_of_fold(fits: Sequence[Fit], weights: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that some of the fits have left out, and the blend of those fits for each."""
+    folds = by_fold(fits)
+    rows = np.concatenate([rows for rows, _ in folds])
+    blended = np.concatenate([fits[0].task.blend(own, weights) for _, own in folds])
+    return np.sort(rows), blended[rows.argsort()]

@@ -13,15 +13,19 @@ from quora_kernel.engine.batch import Engine
 from quora_kernel.engine.padded import padded_engine
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.run import Run
-from quora_kernel.settings import Recipe
+from quora_kernel.settings import Recipe, RunSettings
 from quora_kernel.tasks.binary import BinaryF1
-from quora_kernel.tasks.questions import Questions, read_quora
+from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.fit import Fit
 
 # Each of these needs code that a kernel has only if the setting was on when it was built.
 BUILT_SETTINGS = (
     "classifier fasttext_width pca_width synonym_rate easy_below base_rate_bias cache save load "
-    "rehearse"
+    "rehearse hf:"
+)
+TASK_SETTINGS = (
+    "positive group_column metric blend competition train_file test_file sample_file encoding "
+    "quoted header overflow delimiter"
 )
 
 
@@ -48,7 +52,7 @@ class Option:
 @dataclass(frozen=True)
 class Kit:
     read: Callable[[Recipe, bool], Questions]  # is told whether test rows are needed
-    task: BinaryF1
+    task: type[BinaryF1]
     cpu_engine: Engine = padded_engine
     options: Sequence[Option] = ()
 
@@ -57,8 +61,9 @@ class Kit:
         lacking = [key for key in BUILT_SETTINGS.split() if recipe.has(key) and key not in has]
         if recipe.run.engine == "ragged" and self.cpu_engine is padded_engine:
             lacking.append("engine=ragged")
-        if recipe.run.positive != "" and self.read is read_quora:
-            lacking.append("positive")
+        if self.task is BinaryF1:
+            usual = vars(RunSettings())
+            lacking += [key for key in TASK_SETTINGS.split() if vars(recipe.run)[key] != usual[key]]
         if lacking:
             raise KernelError(
                 f"this kernel was built without {lacking[0]}; build it again with that"

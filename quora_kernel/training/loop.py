@@ -38,7 +38,7 @@ def train(model: Any, pacer: Any) -> Iterator[float]:
         network.train()
         losses: list[Tensor] = []
         for rows, longest in pacer.paced(batches, epoch):
-            logits = network(model.dataset.training_batch(rows, longest))
+            logits = network(model.dataset.training_batch(rows, longest)).squeeze(-1)
             loss = model.loss(logits, rows)  # cross-entropy, unless the Method has a `loss`
             optimizer.zero_grad()
             scaler.scale(loss).backward()  # the scaler does nothing, except in a GPU's fp16

@@ -20,9 +20,13 @@ STATEFUL = ("network", "optimizer", "schedule", "scaler")  # a model's parts in 
 RowLoss = Callable[[Tensor, Tensor], Tensor]  # of logits, and the rows that they are for
 
 
-def new_network(member: Member, widths: list[int], dtype: torch.dtype, device: str) -> nn.Module:
+def new_network(
+    member: Member, widths: list[int], outputs: int, dtype: torch.dtype, device: str
+) -> nn.Module:
+    method = member.method
+    named = {"outputs": outputs} if method.takes_outputs() else {}
     torch.manual_seed(member.seed)
-    network: nn.Module = member.method.network(*widths, member.method.hidden)
+    network: nn.Module = method.network(*widths, method.hidden, **named)
     if dtype != torch.float32:
         take_any_precision(network)
     return network.to(device)
@@ -55,12 +59,13 @@ class Model:
     def __init__(self, fit: Fit, device: str) -> None:
         method = self.method = fit.member.method
         self.seed = fit.member.seed
+        self.outputs = fit.task.outputs
         self.first_epoch = int(fit.epochs_done)
         self.dataset = fit.dataset(device)
         dtype = self.dataset.embedding.dtype
-        build = partial(new_network, fit.member, self.dataset.widths, dtype, device)
+        build = partial(new_network, fit.member, self.dataset.widths, self.outputs, dtype, device)
         self.network = build()
-        labels = self.labels = torch.from_numpy(fit.labels).to(device, torch.float32)
+        labels = self.labels = fit.task.as_tensor(fit.labels).to(device)
         if isinstance(method.loss, nn.Module):
             method.loss.to(device)
         criterion = method.loss or partial(fit.task.loss, method=method)

@@ -1,8 +1,10 @@
 """From a recipe's members to fits on workers: their arrays, their rows, and who trains where."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -18,16 +20,17 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing
 from quora_kernel.runtime.run import Run
 from quora_kernel.runtime.workers import Worker
-from quora_kernel.settings import Member, Recipe, RunSettings
+from quora_kernel.settings import ENCODER_PREFIX, Member, Recipe, RunSettings
 from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.dataset import with_length_for
-from quora_kernel.training.dispatch import Dispatcher
+from quora_kernel.training.dispatch import Dispatcher, named
 from quora_kernel.training.ensemble import counted
 from quora_kernel.training.fit import Fit
 from quora_kernel.training.kit import Kit
 from quora_kernel.training.trainer import network_epochs
 
 SEEN_ROWS = 10_000  # training rows that are predicted too, to try the threshold on
+REST = 20  # times as long as writing the files took, before they are written again
 
 
 def places_for(
@@ -50,7 +53,8 @@ def fitting_for(
 ) -> Fitting:
     folder = Path(recipe.run.vectors or questions.folder).expanduser()
     for file in dict.fromkeys(file for method in recipe.methods for file in method.files):
-        read_width(folder, file)  # so that a missing or unusable one shows at once
+        if not file.startswith(ENCODER_PREFIX):
+            read_width(folder, file)  # so that a missing or unusable one shows at once
     return Fitting(recipe.run, questions.texts, len(questions.labels), folder, workers, clock)
 
 
@@ -98,25 +102,29 @@ def plan_fits(
         for member, files in prepare(features, kit, fitting).items():
             lengths = np.diff(np.load(files["offsets"])[: len(labels) + 1])
             member = replace(member, method=with_length_for(member.method, lengths))
-            how = kit.task, kit.cpu_engine, network_epochs
+            how = kit.task(run, questions.classes), kit.cpu_engine, network_epochs
             fits.append(Fit(member, run, *how, files, labels, fold_of, wanted))
     return sorted(fits, key=lambda fit: fit.member.number)
 
 
 def train_ensemble(dispatcher: Dispatcher, workers: Sequence[Worker], run: Run) -> Iterator[None]:
-    """Yields whenever the fits that count change. If the GPUs train no network, the CPU tries."""
+    """Yields whenever the fits that count change. A network that no GPU trains tries the CPU."""
     fits = dispatcher.fits
     for worker in set(workers) - set(dispatcher.places):
         worker.close()
-    before = None
-    for _ in dispatcher.train():
+    before: list[tuple[Fit, float]] = []
+    due = 0.0
+    for changed in chain(dispatcher.train(), [None]):
         now = [(fit, fit.epochs_done) for fit in counted(fits)]
-        if now != before:
+        if now != before and (changed is None or time.monotonic() >= due):
             before = now
+            began = time.monotonic()
             yield
-    networks = [fit for fit in fits if fit.is_network()]
-    if networks and not counted(networks) and run.devices != ["cpu"] and run.clock.left() > 0:
-        run.give_up("WARNING: no model could be trained; trying the CPU")
+            due = began + REST * (time.monotonic() - began)
+    trained = {fit.member.method.name for fit in fits if counted([fit])}
+    networks = [fit for fit in fits if fit.is_network() and fit.member.method.name not in trained]
+    if networks and run.devices != ["cpu"] and run.clock.left() > 0:
+        run.give_up(f"WARNING: {named(networks)} could not be trained; trying the CPU")
         for fit in networks:
             fit.restart()
         run.devices = ["cpu"]

@@ -31,8 +31,8 @@ def cut_into_batches(dataset: Dataset, lengths: np.ndarray) -> Iterator[np.ndarr
 @torch.no_grad()
 def predict(networks: Sequence[nn.Module], dataset: Dataset, rows: np.ndarray) -> list[Tensor]:
     """Each network's logits for the rows, in fp32 on the CPU."""
-    if not len(rows):
-        return [torch.zeros(0) for _ in networks]
+    if not len(rows):  # they still have a shape
+        return [own[:0] for own in predict(networks, dataset, np.zeros(1, int))]
     method = dataset.method
     if method.predict_length == "auto":
         method = replace(method, predict_length=LONGEST_TEXT, keep="both")
@@ -48,4 +48,4 @@ def predict(networks: Sequence[nn.Module], dataset: Dataset, rows: np.ndarray) -
         for network, own in zip(networks, logits, strict=True):
             own += map(network, batches)
     _, places = np.unique(np.concatenate(parts), return_index=True)
-    return [torch.cat(own).float().cpu()[places] for own in logits]
+    return [torch.cat(own).squeeze(-1).float().cpu()[places] for own in logits]

@@ -13,7 +13,7 @@ from quora_kernel.tasks.questions import Questions
 from quora_kernel.tasks.thresholds import Scored
 from quora_kernel.training.dataset import engine_for
 from quora_kernel.training.dispatch import Dispatcher, measured_costs, named
-from quora_kernel.training.ensemble import average, counted, out_of_fold
+from quora_kernel.training.ensemble import by_fold, counted, out_of_fold
 from quora_kernel.training.fit import Fit
 
 
@@ -32,22 +32,23 @@ def submit(fits: Sequence[Fit], questions: Questions, run: Run) -> dict[str, Any
     task = first.task
     tests = len(questions.test_qids)
     predictions = {fit.member: fit.probabilities("wanted") for fit in fits}
-    test, seen = np.split(average(predictions, first.run.averaging), [tests])
-    rows, held_out = out_of_fold(fits)
+    weights = task.tuned_weights(first.labels, by_fold(fits))
+    test, seen = np.split(task.blend(predictions, weights), [tests])
+    rows, held_out = out_of_fold(fits, weights)
     if len(rows):
         known = Scored(first.labels[rows], held_out)
     else:  # a classifier gives these rows what it would give them unseen
         unseen = not any(map(Fit.is_network, fits))
         known = Scored(first.labels[first.wanted[tests:]], seen, unseen)
-    facts = task.decide(first.run, test, known)
+    facts = task.decide(test, known) | {"weights": weights}
 
     if (run.folder / "model/model.json").exists():  # it is not the one behind the new files
         set_aside(run.folder, ["model"], run.aside)
     if tests:
-        facts |= task.submit(run.folder, questions.id_column, questions.test_qids, test, facts)
+        facts |= task.submit(run.folder, questions, test, facts)
     if len(rows):
         columns = oof_columns(questions, first.fold_of, rows)
-        write_csv(run.folder / "oof.csv", columns | task.oof_columns(questions, rows, held_out))
+        write_csv(run.folder / "oof.csv", columns | task.oof_columns(known.labels, held_out))
         scores = task.held_out_scores(known, facts) | {"rows": len(rows)}
         facts["out_of_fold" if first.run.folds else "holdout"] = scores
     return facts
@@ -91,6 +92,8 @@ def conclude(run: Run, fits: Sequence[Fit], facts: Mapping[str, Any]) -> dict[st
         raise KernelError(f"no model was trained, so there is no submission: {run.gave_up[0]}")
     if facts.get("threshold_remark"):
         run.clock.log(facts["threshold_remark"])
+    if facts["weights"]:
+        run.clock.log(f"the parts' weights: {describe_scores(facts['weights'])}")
     for key, title in (("holdout", "held out"), ("out_of_fold", "out of fold")):
         if key in facts:
             run.clock.log(f"{title}: {describe_scores(facts[key])}")

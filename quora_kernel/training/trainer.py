@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from quora_kernel.runtime.devices import settle_worker
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.training.fit import Epoch, Fit
 from quora_kernel.training.loop import train
 from quora_kernel.training.model import Model
@@ -58,17 +59,33 @@ class Pacer:
         return (instants() - self.began) / (self.share[0] - self.untimed)
 
 
+def check_padding(model: Model) -> None:
+    """A network that was edited in its kernel has had no check at home."""
+    rows = np.array(sorted(model.rows_in(0)[:64], key=model.dataset.lengths.take))
+    together, alone = (
+        predict([model.predictor()], model.dataset, one)[0] for one in (rows, rows[:4])
+    )
+    if (together[:4] - alone).abs().mean() > 0.05 * (
+        1 + together.abs().mean()
+    ):  # not just rounding
+        remedy = "use the mask of batch.padded(states), or set fixed_padding"
+        raise KernelError(f"a prediction depends on the other texts in its batch; {remedy}")
+
+
 def network_epochs(fit: Fit, device: str, pacer: Pacer) -> Iterator[Epoch]:
     model = Model(fit, device)
     held_out = fit.held_out()
     some = torch.from_numpy(model.rows_in(0)[:1000]).to(device)
-    guessing = float(model.loss(torch.zeros(len(some), device=device), some))
+    zeros = torch.zeros(len(some), model.outputs, device=device).squeeze(1)
+    guessing = float(model.loss(zeros, some))
     worst = DIVERGED * max(math.log(2), guessing)
     for loss in train(model, pacer):
         seconds, cpu_seconds = pacer.epoch_seconds().tolist()
         share = float(pacer.share[0])
         is_due = pacer.predicts or share < 1
         checkpoint = model.checkpoint()
+        if loss < worst:
+            check_padding(model)
         began = time.monotonic()
         rows = np.concatenate([held_out, fit.wanted]) if is_due else held_out
         (logits,) = predict([model.predictor()], model.dataset, rows)

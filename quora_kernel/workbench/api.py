@@ -11,6 +11,7 @@ lazy from quora_kernel.workbench.demo_data import write_demo_data
 lazy from quora_kernel.workbench.dry_run import dry_run
 lazy from quora_kernel.workbench.estimator import load_model
 lazy from quora_kernel.workbench.extras.conversion import convert_notebooks
+lazy from quora_kernel.workbench.init.settings_file import init
 lazy from quora_kernel.workbench.kernel_files import build, bundle
 lazy from quora_kernel.workbench.scoring import score
 lazy from quora_kernel.workbench.validation.ablation import ablate
@@ -28,6 +29,7 @@ __all__ = [
     "convert_notebooks",
     "cross_validate",
     "dry_run",
+    "init",
     "load_model",
     "load_recipe",
     "mistakes",

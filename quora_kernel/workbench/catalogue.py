@@ -21,9 +21,9 @@ from quora_kernel.workbench.old_settings import current_parts, current_settings
 from quora_kernel.workbench.user_files import code_of, file_of, load_file, modules_with_source
 
 DEFAULT_RECIPE = "stats-gru"
-# Each module defines COMPETITION. The name of any but Quora is also that of its one recipe.
+# Each module defines COMPETITION. The name of any but the first is also that of its one recipe.
 COMPETITIONS = {
-    "quora": "quora_kernel.workbench.quora",
+    "text": "quora_kernel.workbench.quora",
     "pronouns": "quora_kernel.workbench.extras.pronouns",
     "cell-order": "quora_kernel.workbench.extras.cell_order",
 }
@@ -33,6 +33,11 @@ EXTRA_RECIPES = list(COMPETITIONS)[1:]
 def competition_named(name: str) -> Competition:
     competition: Competition = import_module(COMPETITIONS[name]).COMPETITION
     return competition
+
+
+def competition_of(recipe: KernelRecipe) -> Competition:
+    competition = competition_named(recipe.kind)
+    return replace(competition, **competition.particulars(recipe))
 
 
 def competitions() -> Iterator[Competition]:
@@ -157,7 +162,7 @@ def load_recipe(
 
 def run_recipe(recipe: KernelRecipe, started: float | None = None) -> dict[str, Any]:
     """What the recipe's script does. Returns what run.json holds."""
-    competition = competition_named(recipe.competition)
+    competition = competition_of(recipe)
     recipe = competition.checked(recipe)
     entry = pkgutil.resolve_name(competition.entry(recipe))
     record: dict[str, Any] = entry(recipe, started, **competition.handed(recipe))

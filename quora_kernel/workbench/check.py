@@ -23,7 +23,7 @@ from quora_kernel.runtime.devices import product_dtype, torch_threads
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.workers import attempt, error_from
 from quora_kernel.settings import Member, Method, Recipe, RunSettings
-from quora_kernel.tasks.binary import BinaryF1
+from quora_kernel.tasks.classification import Classification
 from quora_kernel.training.dataset import Dataset, with_length_for
 from quora_kernel.training.model import new_network
 from quora_kernel.training.prediction import predict
@@ -59,21 +59,34 @@ def made_up_arrays(method: Method, width: int) -> dict[str, Tensor]:
     }
 
 
-def try_network(method: Method, width: int, engine: Engine, dtype: torch.dtype) -> None:
+def likely_tasks(method: Method, run: RunSettings) -> list[Classification]:
+    """The data is not at hand, so the number of classes may be open."""
+    if len(run.label_columns()) > 1 and method.takes_outputs():
+        return [Classification(run, run.label_columns())]
+    run = replace(run, label_column="target")
+    may_have_many = run.metric != "f1" and method.takes_outputs()
+    return [Classification(run, range(count)) for count in (2, 3)[: 1 + may_have_many]]
+
+
+def try_network(
+    method: Method, task: Classification, width: int, engine: Engine, dtype: torch.dtype
+) -> None:
     torch.manual_seed(0)
     method = with_length_for(method, np.ones(1))
     arrays = made_up_arrays(method, width)
     rows = np.arange(8)
     dataset = Dataset(arrays, replace(method, statistics="none"), engine, dtype)
-    network = new_network(Member(method, 0, 1, 0, 1), dataset.widths, dtype, "cpu")
+    network = new_network(Member(method, 0, 1, 0, 1), dataset.widths, task.outputs, dtype, "cpu")
     may_compile = "torch._dynamo" in sys.modules
     with torch.compiler.set_stance("fail_on_recompile") if may_compile else nullcontext():
         logits = network(dataset.training_batch(torch.arange(8), method.train_length))
-    if getattr(logits, "shape", None) != (8,):
+    shape = (8, task.outputs) if task.outputs > 1 else (8,)
+    if getattr(logits, "shape", None) not in (shape, (8, task.outputs)):
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise KernelError(f"the network must return a logit for each row, (8,), and not {found}")
-    criterion = method.loss or partial(BinaryF1().loss, method=method)
-    loss = criterion(logits.float(), torch.arange(8.0) % 2)
+        raise KernelError(f"the network must return a logit for each row, {shape}, and not {found}")
+    labels = np.indices(shape if task.has_several else (8,)).sum(0) % 2
+    criterion = method.loss or partial(task.loss, method=method)
+    loss = criterion(logits.squeeze(-1).float(), task.as_tensor(labels))
     if not (torch.is_tensor(loss) and loss.dim() == 0 and loss.requires_grad and loss.isfinite()):
         raise KernelError(f"the loss must be one finite number with a gradient, not {loss!r:.80}")
     loss.backward()
@@ -103,17 +116,18 @@ def checked_method(method: Method, width: int, run: RunSettings) -> Method:
             raise KernelError(f"{method.name} needs predict_proba or decision_function")
         return method
 
-    def try_engines(method: Method) -> None:
+    def try_engines(method: Method, task: Classification) -> None:
         if run.engine != "padded":
-            try_network(method, width, ragged_engine, product_dtype(run, "cpu"))
-        try_network(method, width, padded_engine, torch.float32)
+            try_network(method, task, width, ragged_engine, product_dtype(run, "cpu"))
+        try_network(method, task, width, padded_engine, torch.float32)
 
-    for candidate in (method, replace(method, fixed_padding=True)):
-        with torch.random.fork_rng([]), torch_threads(1):
-            _, failure = attempt(partial(try_engines, candidate))
-        if not failure:
-            return candidate
-        message, calls = failure
+    for task in likely_tasks(method, run):
+        for candidate in (method, replace(method, fixed_padding=True)):
+            with torch.random.fork_rng([]), torch_threads(1):
+                _, failure = attempt(partial(try_engines, candidate, task))
+            if not failure:
+                return candidate
+            message, calls = failure
     first_line = message.partition("\n")[0][:400]
     for words, remedy in REMEDIES.items():
         if calls and re.search(words, message):
@@ -133,12 +147,16 @@ def embedding_width(method: Method, run: RunSettings) -> int:
     return min(width, method.pca_width or width)
 
 
+def has_own_code(method: Method) -> bool:
+    is_ours = getattr(method.network, "__module__", "").startswith("quora_kernel.models.")
+    return bool(method.loss) or not is_ours
+
+
 def checked(recipe: Recipe) -> Recipe:
     """Before any build or run. Our own networks are known to be sound."""
     methods = []
     for method in recipe.methods:
-        is_ours = getattr(method.network, "__module__", "").startswith("quora_kernel.models.")
-        if method.loss or not is_ours:
+        if has_own_code(method):
             method = checked_method(method, embedding_width(method, recipe.run), recipe.run)
         methods.append(method)
     return replace(recipe, methods=methods)
@@ -149,4 +167,4 @@ def check_recipe(recipe: Recipe | Method, embedding_width: int = 668) -> None:
     for method in [recipe] if isinstance(recipe, Method) else recipe.methods:
         if method.clean:
             map_here("clean", method.clean, [SAMPLE_TEXT, "", "Caf\xe9 \u2019 42?"])
-        checked_method(method, embedding_width, RunSettings())
+        checked_method(method, embedding_width, getattr(recipe, "run", RunSettings()))

@@ -14,7 +14,7 @@ from quora_kernel.workbench import api
 from quora_kernel.workbench.catalogue import (
     DEFAULT_RECIPE,
     EXTRA_RECIPES,
-    competition_named,
+    competition_of,
     load_recipe,
     name_and_settings,
     recipe_names,
@@ -32,6 +32,15 @@ def chosen_recipe(given: Namespace) -> KernelRecipe:
     return load_recipe(given.recipe, given.config, parse_assignments(given.set))
 
 
+def init_command(given: Namespace) -> None:
+    settings = {"files": [f"hf:{given.encoder}"]} if given.encoder else {}
+    print(
+        api.init(
+            given.data, given.output, given.competition, settings | parse_assignments(given.set)
+        )
+    )
+
+
 def build_command(given: Namespace) -> None:
     recipe = chosen_recipe(given)
     script = api.build(
@@ -40,7 +49,7 @@ def build_command(given: Namespace) -> None:
     print(f"Wrote {script} (paste this), kernel.ipynb and kernel-metadata.json.")
     if not given.kernel_id:
         print("To use `kaggle kernels push`, build with --kernel-id OWNER/SLUG.")
-    attachments = competition_named(recipe.competition).attachments(recipe)
+    attachments = competition_of(recipe).attachments(recipe)
     needed = [f"{what} (--{kind})" for kind, whats in attachments.items() for what in whats]
     if len(needed) > len(given.dataset + given.model):
         listed = "; ".join(needed)
@@ -76,7 +85,8 @@ def predict_command(given: Namespace) -> None:
 
 
 def score_command(given: Namespace) -> None:
-    print(describe_scores(api.score(given.submission, given.solution, given.probabilities)))
+    scores = api.score(given.submission, given.solution, given.probabilities, given.positive)
+    print(describe_scores(scores))
 
 
 def demo_data_command(given: Namespace) -> None:
@@ -170,6 +180,13 @@ def make_parser() -> ArgumentParser:
         subparser.set_defaults(run=run)
         return partial(add_argument, subparser)
 
+    add = command("init", init_command, "write the settings for another competition's data")
+    add("data", "its folder, or one labelled table")
+    add("--output FILE", "(default: kernel.toml)", default="kernel.toml")
+    add("--competition SLUG", "the end of its address on Kaggle", default="")
+    add("--encoder NAME", "to take word vectors from: a name on the hub, or a folder")
+    add_set(add, "settings that are not to be guessed")
+
     add = command("build", build_command, "write the kernel to paste into Kaggle")
     add_recipe(add)
     add_package(add)
@@ -215,6 +232,7 @@ def make_parser() -> ArgumentParser:
     add("submission", "for Quora, qid,prediction")
     add("solution", "for Quora, qid,target")
     add("--probabilities FILE", "qid,probability: also print the best threshold")
+    add("--positive LABEL", "the class that F1 or AUC is about, if not 1", default="")
 
     add = command("demo-data", demo_data_command, "write a small synthetic input folder")
     add("folder")

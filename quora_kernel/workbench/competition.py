@@ -24,6 +24,7 @@ class Sample:
     train_rows: int  # of the real run
     test_rows: int
     synthetic: bool = False
+    positive: str = ""  # the label that F1 or AUC is about
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Competition:
     call_arguments: Callable[[Any, str, Spell], str] = lambda recipe, entry, spell: (
         f"{entry},\n{spell(type(recipe))}()"
     )
+    particulars: Callable[[Any], dict[str, Any]] = lambda recipe: {}  # fields that it changes
     has_plots: Callable[[Any], bool] = lambda recipe: False  # those of notebook_plots.py
 
 

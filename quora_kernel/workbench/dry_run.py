@@ -16,6 +16,7 @@ import psutil
 
 from quora_kernel.options.projection import Projection
 from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.tables import header_names
 from quora_kernel.runtime.workers import scratch_folder
 from quora_kernel.training.results import describe_scores
 from quora_kernel.workbench.catalogue import competitions
@@ -152,8 +153,9 @@ def dry_run(
         record = json.loads((working / "run.json").read_text())
         if record["gave_up"]:
             raise KernelError(f"the kernel did not train every model: {record['gave_up'][0]}")
-        probabilities = next(working.glob("probabilities.csv"), None)
-        scores = score(working / "submission.csv", solution, probabilities)
+        is_quora = "qid" in header_names(solution)
+        probabilities = working / "probabilities.csv" if is_quora else None
+        scores = score(working / "submission.csv", solution, probabilities, sample.positive)
     sizes = train_rows or sample.train_rows, test_rows or sample.test_rows
     projection = competition.project(record, *sizes, settings["budget_seconds"])
     return DryRun(scores, projection, peak, sample.synthetic)

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from numbers import Real
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 lazy from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
@@ -20,6 +20,8 @@ from quora_kernel.runtime.workers import pickle_job
 from quora_kernel.serving.loading import CHOOSABLE_SETTINGS, load_saved
 from quora_kernel.serving.model import SavedModel
 from quora_kernel.settings import Method, RunSettings
+from quora_kernel.tasks.classification import Classification
+from quora_kernel.tasks.metrics import accuracy, columns
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.kits import serving_kit
 
@@ -31,6 +33,8 @@ SHIPPED_NETWORKS = {
     "LstmGru": "quora_kernel.models.lstm_gru",
     "MaxGru": "quora_kernel.models.max_gru",
     "AttentiveLstm": "quora_kernel.models.attentive_lstm",
+    "PooledGru": "quora_kernel.models.pooled_gru",
+    "TfidfBayes": "quora_kernel.models.naive_bayes",
     "TfidfRegression": "quora_kernel.models.tfidf",
 }
 # All but spaces and punctuation, since \w lacks the vowel signs of many scripts.
@@ -61,24 +65,33 @@ class Estimator:
         self.model = model
         self.recipe = model.recipe
         self.threshold = model.threshold
-        self.classes = np.array(model.stored.facts["classes"])  # the flagged one is the second
-        self.classes_ = np.sort(self.classes)
+        self.classes = np.array(model.stored.facts["classes"])  # of two, the second is flagged
+        self.task = cast(Classification, model.task)
+        self.order = (
+            np.arange(len(self.classes)) if self.task.has_several else self.classes.argsort()
+        )
+        self.classes_ = self.classes[self.order]
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """(texts, classes), in the order of `classes_`."""
-        flagged = self.model.probabilities(checked_texts(texts))
-        return np.column_stack([1 - flagged, flagged])[:, np.argsort(self.classes)]
+        given = self.model.probabilities(checked_texts(texts))
+        return (given if given.ndim > 1 else np.column_stack([1 - given, given]))[:, self.order]
 
     def predict(self, texts: Iterable[str]) -> np.ndarray:
-        is_flagged = self.model.probabilities(checked_texts(texts)) > self.threshold
-        return self.classes.take(is_flagged.astype(int))
+        """Each text's class; or with several labels to a text, (texts, labels) of 0 and 1."""
+        chosen = self.task.chosen(self.model.probabilities(checked_texts(texts)), self.threshold)
+        return chosen if self.task.has_several else self.classes.take(chosen)
 
-    def score(self, texts: Iterable[str], labels: Iterable[Any]) -> float:
+    def score(self, texts: Iterable[str], labels: Any) -> float:
         """The accuracy, as of any scikit-learn classifier."""
-        return float(np.mean(self.predict(texts) == np.array(list(labels))))
+        labels = labels if self.task.has_several else list(labels)
+        return accuracy(np.asarray(labels), self.predict(texts))
 
     def explain(self, text: str) -> list[tuple[str, float]]:
-        """Each word, with how much lower the probability would be without it. Largest first."""
+        """Each word, with how much lower the probability would be without it. Largest first.
+
+        Among many classes or labels, it is the probability of the likeliest.
+        """
         return self.explanations([text])[0]
 
     def explanations(self, texts: Iterable[str]) -> list[list[tuple[str, float]]]:
@@ -90,11 +103,11 @@ class Estimator:
             ends = found[:EXPLAINED_AT_EACH_END] + found[-EXPLAINED_AT_EACH_END:]
             tried.append(list(dict.fromkeys(ends)))
             variants += [text, *(without(word, text) for word in tried[-1])]
-        scores = iter(self.model.probabilities(variants).tolist())
+        scores = iter(columns(self.model.probabilities(variants)).T)
         explanations = []
         for words in tried:
             whole = next(scores)
-            effects = [(word, whole - next(scores)) for word in words]
+            effects = [(word, float((whole - next(scores))[whole.argmax()])) for word in words]
             explanations.append(sorted(effects, key=lambda pair: -abs(pair[1])))
         return explanations
 
@@ -133,7 +146,10 @@ def load_model(
             return own.get(name)
         return Method(name, getattr(import_module(SHIPPED_NETWORKS[network]), network))
 
-    changes = dict(settings or {})
+    changes: dict[str, Any] = {
+        "encoding": RunSettings.encoding,
+        **(settings or {}),
+    }  # new files are not the old
     known = [*CHOOSABLE_SETTINGS, "threshold"]
     for key in changes:
         if key in vars(RunSettings()) and key not in known:
@@ -145,5 +161,8 @@ def load_model(
     device = usable_devices(RunSettings(device=changes.get("device", "cpu")), Clock())[0]
     path = Path(folder).expanduser()
     model = load_saved(path, code_for, changes, serving_kit(), device)
-    model.threshold = float(threshold or model.threshold)
+    if threshold:
+        if model.threshold is None:
+            raise KernelError("a threshold does not suit many classes, as the likeliest is chosen")
+        model.threshold = float(threshold)
     return Estimator(model)

@@ -10,7 +10,7 @@ from typing import Any
 from quora_kernel.bundler.script import bundled_script
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
-from quora_kernel.workbench.catalogue import competition_named
+from quora_kernel.workbench.catalogue import competition_of
 from quora_kernel.workbench.kernel_text import Kernel
 from quora_kernel.workbench.own_files import write_own
 
@@ -31,8 +31,8 @@ def within_limit(source: str) -> bytes:
 def kernel_metadata(
     recipe: KernelRecipe, kernel_id: str | None, sources: dict[str, Sequence[str]]
 ) -> dict[str, Any]:
-    competition = competition_named(recipe.competition)
-    title = f"{competition.slug.partition('-')[0]}-{recipe.name}"
+    competition = competition_of(recipe)
+    title = f"{competition.slug.partition('-')[0] or 'text'}-{recipe.name}"
     slug = re.sub("[^a-z0-9]+", "-", title.lower())[:50].strip("-")
     kernel_id = kernel_id or f"{PLACEHOLDER_OWNER}/{slug}"
     match = KERNEL_ID.fullmatch(kernel_id)
@@ -57,7 +57,7 @@ def kernel_metadata(
         "enable_internet": False,  # left out, Kaggle's client takes it as true
         "enable_gpu": on_gpu,
         **({"machine_shape": "NvidiaTeslaT4"} if on_gpu else {}),
-        "competition_sources": [competition.slug],
+        "competition_sources": [competition.slug] if competition.slug else [],
         **{f"{kind}_sources": list(named) for kind, named in sources.items() if named},
     }
 

@@ -18,7 +18,7 @@ from quora_kernel.bundler.symbols import Symbol
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
 from quora_kernel.workbench import notebook_plots
-from quora_kernel.workbench.catalogue import competition_named
+from quora_kernel.workbench.catalogue import competition_of
 from quora_kernel.workbench.setting_text import INDENT, prose
 from quora_kernel.workbench.user_files import file_of, find_definition
 
@@ -77,7 +77,7 @@ def folder_of(file: SourceFile) -> str:
 
 class Kernel:
     def __init__(self, recipe: KernelRecipe, packages: Iterable[str] = ()) -> None:
-        competition = competition_named(recipe.competition)
+        competition = competition_of(recipe)
         self.title = f"{competition.title}: {recipe.name}"
         self.about = competition.about(recipe)
         recipe = competition.checked(recipe)

@@ -8,38 +8,42 @@ import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 from tqdm import tqdm
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import replacing, set_aside
-from quora_kernel.runtime.tables import checked_lines, header_names, plain_name, read_rows
+from quora_kernel.runtime.tables import checked_lines
 from quora_kernel.serving.model import MOST_FOR_A_THREAD
 from quora_kernel.settings import RunSettings
+from quora_kernel.tasks.any_table import has_column, table_rows
 from quora_kernel.tasks.questions import checked_question
 from quora_kernel.workbench.estimator import Estimator
 
 CHARACTERS_A_ROW = 200  # a longer text counts as several rows, which bounds a batch's memory
 PAUSE = 0.05
 WORDS_SHOWN = 5
-TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".zip")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".gz", ".zip")
 NUMBER = r"[-+]\.?\d[\d.,]*([eE][-+]?\d+)?$"
 FORMULA = re.compile(rf"^(?!{NUMBER})(?=[-+=@\t\r])")
 Row = tuple[object, str]  # an id and a text
 
 
-def table_rows(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Iterator[Row]]:
+def rows_of(path: Path, run: RunSettings, needs_id: bool) -> tuple[str, Iterator[Row]]:
     """The name of the id column, and the rows. With no such column, they are numbered from 0."""
-    has_ids = run.id_column and (needs_id or plain_name(run.id_column) in header_names(path))
-    if has_ids:
-        rows = read_rows(path, [run.id_column, run.text_column])
+    if run.header and has_column(path, replace(run, header=()), run.text_column):
+        run = replace(run, header=())  # unlike the training table, it has its own
+    if run.id_column and (needs_id or has_column(path, run, run.id_column)):
+        rows = table_rows(path, run, [run.text_column, run.id_column])
         return run.id_column, (
-            (name.strip(), checked_question(text, path, line)) for line, (name, text) in rows
+            (name.strip(), checked_question(text, path, line)) for line, (text, name) in rows
         )
-    rows = read_rows(path, [run.text_column], empty=True)
+    rows = table_rows(path, run, [run.text_column], empty=True)
     return "row", enumerate(checked_question(text, path, line) for line, (text,) in rows)
 
 
@@ -92,12 +96,34 @@ def listed(effects: list[tuple[str, float]]) -> str:
     return "; ".join(f"{word} {change:+.3f}" for word, change in effects[:WORDS_SHOWN])
 
 
+def answers(model: Estimator, probabilities: np.ndarray) -> dict[str, list[Any]]:
+    """Of many classes, only the likeliest. Each of several labels has a column."""
+    task = model.task
+    chosen = task.chosen(probabilities, model.threshold)
+    if task.has_many:
+        probabilities = probabilities.max(1)
+        chosen = model.classes[chosen]
+    names = (
+        [f"probability {name}" for name in task.classes] if task.has_several else ["probability"]
+    )
+    table = {
+        name: [f"{one:.6f}" for one in own]
+        for name, own in zip(names, np.atleast_2d(probabilities.T), strict=True)
+    }
+    if task.has_several:
+        return table | {
+            "prediction": [as_text("; ".join(model.classes[row > 0])) for row in chosen]
+        }
+    return table | {"prediction": list(map(as_text, chosen.tolist()))}
+
+
 def write_predictions(
     model: Estimator, key: str, rows: Iterable[Row], file: IO[str], explain: bool, bar: bool
 ) -> None:
     writer = csv.writer(file, lineterminator="\n")
     explanation = ["explanation"] if explain else []
-    writer.writerow([key, "probability", "prediction", *explanation, model.recipe.run.text_column])
+    names = answers(model, model.model.probabilities([]))
+    writer.writerow([key, *names, *explanation, model.recipe.run.text_column])
     most = model.model.cores * MOST_FOR_A_THREAD // (16 if explain else 1)
     done = 0
     hidden = None if bar else True  # with None, it shows only on a terminal
@@ -107,8 +133,7 @@ def write_predictions(
             probabilities = model.model.probabilities(texts, done)
             columns = [
                 [as_text(name) for name, _ in batch],
-                [f"{one:.6f}" for one in probabilities],
-                (probabilities > model.threshold).astype(int).tolist(),
+                *answers(model, probabilities).values(),
             ]
             if explain:
                 columns.append(list(map(listed, model.explanations(texts))))
@@ -143,7 +168,7 @@ def predict(
 ) -> None:
     """Scores the texts, or else the table, or else standard input's lines. It writes CSV."""
     if table:
-        key, rows = table_rows(table, model.recipe.run, needs_id)
+        key, rows = rows_of(table, model.recipe.run, needs_id)
         rows = chain(list(islice(rows, 1)), rows)  # a wrong header shows before anything is written
     else:
         key = "row"

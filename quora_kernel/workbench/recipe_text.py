@@ -5,7 +5,7 @@ from textwrap import indent
 from typing import Any
 
 from quora_kernel.settings import Method, Recipe, RunSettings
-from quora_kernel.training.kit import BUILT_SETTINGS
+from quora_kernel.training.kit import BUILT_SETTINGS, TASK_SETTINGS
 from quora_kernel.workbench.catalogue import origins
 from quora_kernel.workbench.competition import Spell
 from quora_kernel.workbench.kits import COLUMN_SETTINGS, entry_for, is_other_data, kit_for
@@ -13,18 +13,19 @@ from quora_kernel.workbench.setting_text import INDENT, literal, setting_line
 from quora_kernel.workbench.user_files import CODE_FIELDS, is_plain_partial
 
 SETTING_GROUPS = {
-    "The ensemble": "models threshold averaging folds holdout seed weight",
+    "The ensemble": "models threshold averaging blend folds holdout seed weight",
     "Training": "epochs batch_size hidden learning_rate schedule decay optimizer weight_decay "
     "positive_weight weight_averaging epoch_weights batches most_steps easy_below base_rate_bias",
     "Text": "train_length least_length predict_length keep length_percentile fixed_padding "
     "vocabulary_limit statistics synonym_rate",
     "The embedding": "files file_weights files_per_model look_up unknown fasttext_width "
     "fasttext_epochs flags pca_width",
-    "Other data": " ".join(COLUMN_SETTINGS),
+    "Other data": "competition metric text_column label_column id_column positive group_column "
+    "train_file test_file sample_file encoding quoted header overflow delimiter",
     "The run": "budget_seconds rehearse save device engine precision cores gpus input output "
     "vectors cache",
 }
-INFERENCE_SETTINGS = "load text_column id_column device precision cores input output"
+INFERENCE_SETTINGS = "load text_column id_column encoding device precision cores input output"
 ON_LOADING = (
     "This kernel trains nothing, and predicts with saved models. Quora's own rules bar that from a "
     "submission."
@@ -41,11 +42,18 @@ def about(recipe: Recipe) -> str:
     """What the docstrings of its parts say, and which of their settings have been changed."""
     found = origins(recipe)
     paragraphs = [ON_LOADING] if recipe.run.load else []
-    paragraphs += [module.__doc__.strip() for module, _ in found if module.__doc__]
+    for module, one in found:
+        if (
+            is_other_data(recipe.run)
+            and module.__package__ == "quora_kernel.recipes"
+            and one.name != "starter"
+        ):
+            paragraphs.append(f"The recipe {one.name} was made for Quora's competition:")
+        paragraphs += [module.__doc__.strip()] if module.__doc__ else []
     if found:
         published = [found[0][1].run, *(method for _, one in found for method in one.methods)]
         pairs = list(zip([recipe.run, *recipe.methods], published, strict=True))
-        *of_the_idea, _of_the_run = SETTING_GROUPS.values()
+        *of_the_idea, _of_the_data, _of_the_run = SETTING_GROUPS.values()
         changed = [
             key
             for key in " ".join(of_the_idea).split()
@@ -79,12 +87,14 @@ def method_modules(recipe: Recipe) -> dict[str, str]:
 def is_shown(recipe: Recipe, holder: Method | RunSettings, key: str) -> bool:
     """A setting is left out if it has its default, and does nothing in this kernel."""
     applies: dict[str, object] = {key: recipe.has(key) for key in BUILT_SETTINGS.split()}
-    applies |= dict.fromkeys(COLUMN_SETTINGS, is_other_data(recipe.run))
+    applies |= dict.fromkeys(TASK_SETTINGS.split(), False)
+    applies |= dict.fromkeys([*COLUMN_SETTINGS, "metric"], is_other_data(recipe.run))
+    applies["threshold"] = recipe.run.metric == "f1"
     if isinstance(holder, Method):
         if holder.is_classifier():
-            return key == "weight"
+            return key == "weight" and recipe.run.blend == "fixed"
         applies |= {
-            "weight": len(recipe.methods) > 1,
+            "weight": len(recipe.methods) > 1 and recipe.run.blend == "fixed",
             "fixed_padding": False,
             "decay": holder.schedule == "decay",
             "least_length": holder.train_length == "auto",
@@ -142,7 +152,7 @@ def call_arguments(recipe: Recipe, entry: str, spell: Spell) -> str:
 
     kit = kit_for(recipe)
     options = ", ".join(call(type(option)) for option in kit.options)
-    handed = spell(kit.read), call(type(kit.task)), spell(kit.cpu_engine), f"[{options}]"
+    handed = spell(kit.read), spell(kit.task), spell(kit.cpu_engine), f"[{options}]"
     pipeline = f"{spell(partial)}(\n    {entry},\n    kit={call(type(kit), *handed)},\n)"
     methods = ""
     for one in recipe.methods:

@@ -2,29 +2,35 @@
 
 from pathlib import Path
 
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.tables import header_names
 from quora_kernel.workbench.catalogue import competitions
-from quora_kernel.workbench.competition import Competition
 from quora_kernel.workbench.quora import score_probabilities
-
-
-def competition_behind(*tables: Path) -> Competition:
-    """The first header that tells the competition decides."""
-    for table in tables:
-        names = header_names(table)
-        for competition in competitions():
-            if names.intersection(competition.columns):
-                return competition
-    return next(competitions())
+from quora_kernel.workbench.submissions import score_any
 
 
 def score(
-    submission: str | Path, solution: str | Path, probabilities: str | Path | None = None
+    submission: str | Path,
+    solution: str | Path,
+    probabilities: str | Path | None = None,
+    positive: str = "",
 ) -> dict[str, float]:
-    """For Quora: F1, precision and recall; with `probabilities`, the best threshold and F1 too."""
+    """For Quora: F1, precision and recall; with `probabilities`, the best threshold and F1 too.
+
+    For other data, every metric that fits. `positive` names the class that F1 or AUC is about.
+    """
     submission = Path(submission).expanduser()
     solution = Path(solution).expanduser()
-    scores = competition_behind(submission, solution).score(submission, solution)
+    headers = header_names(submission), header_names(solution)
+    known = [one for names in headers for one in competitions() if names & {*one.columns}]
+    if known and not positive:
+        scores = known[0].score(submission, solution)
+    elif probabilities:
+        raise KernelError(
+            "--probabilities is for Quora's files; for others, `cv` tunes a threshold"
+        )
+    else:
+        scores = score_any(submission, solution, positive)
     if probabilities:
         scores |= score_probabilities(Path(probabilities).expanduser(), solution)
     return scores

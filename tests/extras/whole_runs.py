@@ -2,7 +2,7 @@
 
 import re
 
-from quora_kernel.workbench.catalogue import competition_named, run_recipe
+from quora_kernel.workbench.catalogue import competition_of, run_recipe
 from quora_kernel.workbench.kernel_files import build
 from tests.support import run
 
@@ -47,7 +47,7 @@ def run_as_on_kaggle(recipe, layout, files, root, monkeypatch):
 
 def run_on_sample(recipe, given_input, root):
     """A dry run's steps, without its script. Returns the sample, the scores and run.json."""
-    competition = competition_named(recipe.competition)
+    competition = competition_of(recipe)
     solution = root / "solution.csv"
     folder = root / "sample"
     folder.mkdir()

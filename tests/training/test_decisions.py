@@ -6,8 +6,8 @@ from sklearn.metrics import f1_score
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import parse_threshold
+from quora_kernel.tasks.averaging import average, ranks
 from quora_kernel.tasks.thresholds import best_cut, cut_for
-from quora_kernel.training.ensemble import average, ranks
 from quora_kernel.workbench.catalogue import load_recipe
 from quora_kernel.workbench.cli import main
 from quora_kernel.workbench.scoring import score

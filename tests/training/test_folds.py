@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.training.folds import assign_folds
+from quora_kernel.tasks.folds import assign_folds
 from quora_kernel.workbench.catalogue import load_recipe
 
 TEXTS, LABELS = (

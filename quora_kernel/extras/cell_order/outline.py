@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from quora_kernel.extras.cell_order.cleaning import Prose
-from quora_kernel.training.ensemble import ranks
+from quora_kernel.tasks.averaging import ranks
 
 CELL_FEATURES = 8
 CODE, MARKDOWN, CODE_RANK, CONTENTS_RANK, NUMBER_RANK = range(5)  # their columns

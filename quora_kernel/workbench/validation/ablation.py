@@ -8,17 +8,16 @@ import pandas as pd
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.options import KernelRecipe
-from quora_kernel.settings import Recipe
+from quora_kernel.settings import ENCODER_PREFIX, Recipe
 from quora_kernel.workbench.own_files import csv_bytes
+from quora_kernel.workbench.validation.out_of_fold import OutOfFold
 from quora_kernel.workbench.validation.report import ablation_page
 from quora_kernel.workbench.validation.rules import rule_for
 from quora_kernel.workbench.validation.running import Validation, quora_recipe, validating
 from quora_kernel.workbench.validation.saved import settings_file, write_result
-from quora_kernel.workbench.validation.study import Study
-from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference
+from quora_kernel.workbench.validation.uncertainty import Estimate
 
 SPELLING_STEPS = ("any-case", "one-edit")
-COLUMNS = ["configuration", "F1", "difference (95% interval)", "verdict", "training cost"]
 
 
 def published_ablations(recipe: Recipe) -> dict[str, Recipe]:
@@ -26,7 +25,7 @@ def published_ablations(recipe: Recipe) -> dict[str, Recipe]:
     unspelled = {}
     no_fasttext = {}
     for method in recipe.methods:
-        if method.files:
+        if any(not file.startswith(ENCODER_PREFIX) for file in method.files):
             steps = [step for step in method.look_up if step not in SPELLING_STEPS]
             unspelled[f"{method.name}.look_up"] = steps or ["exact"]
             no_fasttext[f"{method.name}.fasttext_width"] = 0
@@ -39,28 +38,35 @@ def published_ablations(recipe: Recipe) -> dict[str, Recipe]:
     return {name: other for name, other in others.items() if other != recipe}
 
 
-def difference(study: Study, other: Study) -> tuple[Estimate, str]:
+def difference(study: OutOfFold, other: OutOfFold) -> tuple[Estimate, str]:
     """With its verdict. Lucky seeds are no better recipe, and one model can't show their luck."""
-    change = f1_difference(study.labels, other.flagged, study.flagged)
+    change = other.gain_over(study)
     if not (study.seed_luck and other.seed_luck):
         return change, "no verdict: needs 2 models"
     change = change.widened(study.seed_luck, other.seed_luck)
     if change.low <= 0 <= change.high:
         return change, "within noise"
-    return change, "better" if change.low > 0 else "worse"
+    return change, "better" if study.task.metric.sign * change.value > 0 else "worse"
 
 
-def comparison(study: Study, others: Mapping[str, Study]) -> pd.DataFrame:
-    rows = [(study.recipe.name, f"{study.f1.value:.4f}", "", "", "1.00")]
+def comparison(study: OutOfFold, others: Mapping[str, OutOfFold]) -> pd.DataFrame:
+    rows = [(study.recipe.name, f"{study.score.value:.4f}", "", "", "1.00")]
     for name, other in others.items():
         change, verdict = difference(study, other)
         cost = other.train_seconds / max(study.train_seconds, 1e-3)
-        rows.append((name, f"{other.f1.value:.4f}", f"{change:+}", verdict, f"{cost:.2f}"))
-    return pd.DataFrame(rows, columns=COLUMNS)
+        rows.append((name, f"{other.score.value:.4f}", f"{change:+}", verdict, f"{cost:.2f}"))
+    header = [
+        "configuration",
+        study.metric,
+        "difference (95% interval)",
+        "verdict",
+        "training cost",
+    ]
+    return pd.DataFrame(rows, columns=header)
 
 
 def save_ablation(
-    study: Study, others: Mapping[str, Study], validation: Validation
+    study: OutOfFold, others: Mapping[str, OutOfFold], validation: Validation
 ) -> pd.DataFrame:
     folder = validation.output
     table = comparison(study, others)

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
+from quora_kernel.runtime.errors import KernelError
 from quora_kernel.tasks.thresholds import f1_curve
 from quora_kernel.workbench.validation.rules import CANDIDATES, fold_losses, ranked
 from quora_kernel.workbench.validation.study import Study
@@ -20,13 +21,14 @@ from quora_kernel.workbench.validation.uncertainty import Estimate
 with patch.dict(os.environ, MPLBACKEND=""):
     import matplotlib
     from matplotlib.axes import Axes
+    from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 with suppress(KeyError, ValueError):
     if not matplotlib.get_backend(auto_select=False):
         matplotlib.rcParams["backend"] = os.environ["MPLBACKEND"]
 
-__all__ = ["Figure", "plot_changes", "plot_decisions", "plot_study"]
+__all__ = ["Figure", "plot_changes", "plot_confusion", "plot_decisions", "plot_study"]
 
 INK = "#1f5fa8"
 FAINT = "#9db4cf"
@@ -74,6 +76,8 @@ def plot_growth(table: pd.DataFrame, axes: Axes, title: str) -> None:
 
 
 def plot_study(study: Study) -> Figure:
+    if not isinstance(study, Study):
+        raise KernelError("these plots are of F1 and its threshold; print the study for its tables")
     figure = Figure(figsize=(10, 7), layout="constrained")
     (curves, losses), (sizes, epochs) = figure.subplots(2, 2)
     plot_thresholds(study, curves, losses)
@@ -103,11 +107,24 @@ def plot_decisions(study: Study) -> Figure:
     calibration.plot([0, 1], [0, 1], color=FAINT, linewidth=1)
     shares, predicted = calibration_curve(labels, probabilities, n_bins=10, strategy="uniform")
     calibration.plot(predicted, shares, "o-", color=INK)
-    calibration.set(title="Calibration", xlabel="probability", ylabel="share that is insincere")
+    calibration.set(title="Calibration", xlabel="probability", ylabel="share that is positive")
     return unboxed(figure)
 
 
-def plot_changes(changes: Mapping[str, Estimate]) -> Figure:
+def plot_confusion(counts: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(10, 9), layout="constrained")
+    axes = figure.subplots()
+    shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.4, 0, 1), interpolation="nearest")
+    figure.colorbar(image, shrink=0.5, label="share of the class's rows")
+    if len(counts) <= 100:
+        names = [name[:40] for name in counts.index]
+        axes.set_yticks(range(len(names)), names, fontsize=6, parse_math=False)
+    axes.set(xlabel="the class chosen, in the same order", ylabel="label", xticks=[])
+    return figure
+
+
+def plot_changes(changes: Mapping[str, Estimate], metric: str) -> Figure:
     figure = Figure(figsize=(10, 1 + 0.4 * len(changes)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color=FAINT, linewidth=1)
@@ -115,5 +132,5 @@ def plot_changes(changes: Mapping[str, Estimate]) -> Figure:
         axes.plot([change.low, change.high], [line, line], color=INK)
         axes.plot(change.value, line, "o", color=INK)
     axes.set_yticks(range(len(changes)), [name[-60:] for name in changes], parse_math=False)
-    axes.set(xlabel="change in F1, with its 95% interval", ylim=(len(changes) - 0.5, -0.5))
+    axes.set(xlabel=f"change in {metric}, with its 95% interval", ylim=(len(changes) - 0.5, -0.5))
     return unboxed(figure)

@@ -16,9 +16,19 @@ from quora_kernel.data.lexicon import Steps, rows_name
 from quora_kernel.data.packing import offsets_of
 from quora_kernel.data.texts import Texts
 from quora_kernel.data.tokens import Corpus
+from quora_kernel.tasks.metrics import columns
 from quora_kernel.tasks.questions import Questions
 from quora_kernel.training.kit import Option
-from quora_kernel.workbench.validation.plots import Figure, plot_changes, plot_decisions, plot_study
+from quora_kernel.workbench.kits import is_other_data
+from quora_kernel.workbench.validation.metric_study import MetricStudy
+from quora_kernel.workbench.validation.out_of_fold import OutOfFold
+from quora_kernel.workbench.validation.plots import (
+    Figure,
+    plot_changes,
+    plot_confusion,
+    plot_decisions,
+    plot_study,
+)
 from quora_kernel.workbench.validation.study import Study
 from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
 
@@ -27,8 +37,9 @@ MISTAKES_SHOWN = 15
 LONGEST_SHOWN = 400
 LENGTHS = {"up to 8": 8, "9 to 12": 12, "13 to 19": 19, "20 to 31": 31, "over 31": np.inf}
 UNKNOWN_SHARES = {"none": 0, "up to 5%": 0.05, "5 to 10%": 0.1, "10 to 20%": 0.2, "over 20%": 1}
-CLASSES = np.array(["sincere", "insincere"])
-NO_VECTORS = "This recipe reads no word vectors."
+QUORA_CLASSES = ["sincere", "insincere"]
+CONFUSION_SHOWN = 12  # classes; more are drawn, and their commonest confusions listed
+NO_VECTORS = "This recipe reads no file of word vectors."
 OFFENSIVE = "These are the data's own questions, which may be offensive."
 type Part = str | pd.DataFrame | Figure
 type Sections = dict[str, list[Part]]  # by heading
@@ -70,14 +81,14 @@ def as_html(part: Part) -> str:
 
 def page(title: str, sections: Sections) -> str:
     """Under each heading come the sentences and figures, and then the tables side by side."""
-    written = []
+    pieces = []
     for heading, parts in sections.items():
         if heading:
-            written.append(f"<h2>{html.escape(heading)}</h2>")
-        written += [as_html(part) for part in parts if not isinstance(part, pd.DataFrame)]
+            pieces.append(f"<h2>{html.escape(heading)}</h2>")
+        pieces += [as_html(part) for part in parts if not isinstance(part, pd.DataFrame)]
         tables = "".join(as_html(part) for part in parts if isinstance(part, pd.DataFrame))
-        written.append(f'<div class="side">{tables}</div>')
-    return PAGE.format(title=html.escape(title), sections="\n".join(written))
+        pieces.append(f'<div class="side">{tables}</div>')
+    return PAGE.format(title=html.escape(title), sections="\n".join(pieces))
 
 
 def visible(text: str) -> str:
@@ -117,8 +128,8 @@ class Coverage(Option):
             listed = [f"{visible(corpus.words[word][:40])} ({counts[word]})" for word in missing]
             shares = f"{found[1:].mean():.1%}", f"{counts[found].sum() / counts.sum():.2%}"
             rows.append((file, ", ".join(steps), *shares, ", ".join(listed)))
-        columns = ["file", "look-up", "of words", "of tokens", "commonest missing words"]
-        return pd.DataFrame(rows, columns=columns)
+        header = ["file", "look-up", "of words", "of tokens", "commonest missing words"]
+        return pd.DataFrame(rows, columns=header)
 
 
 def by_group(
@@ -132,7 +143,7 @@ def by_group(
         if labels.any():
             estimate = f1_estimate(labels, study.flagged[groups == group])
             rows.append((title, f"{len(labels):,}", f"{labels.mean():.1%}", *astuple(estimate)))
-    return pd.DataFrame(rows, columns=[name, "rows", "insincere", "F1", "low", "high"])
+    return pd.DataFrame(rows, columns=[name, "rows", class_names(study)[1], "F1", "low", "high"])
 
 
 def by_kind_of_question(study: Study, coverage: Coverage) -> list[Part]:
@@ -148,18 +159,47 @@ def by_kind_of_question(study: Study, coverage: Coverage) -> list[Part]:
     ]
 
 
+def class_names(study: OutOfFold) -> np.ndarray:
+    is_named = is_other_data(study.recipe.run) or list(study.classes) != [0, 1]
+    return np.array(study.classes if is_named else QUORA_CLASSES, str)
+
+
+def written(study: OutOfFold, labels: np.ndarray) -> list[str]:
+    """A class's name, or the names of several labels."""
+    names = class_names(study)
+    return ["; ".join(names[row > 0]) if row.ndim else str(names[row]) for row in labels]
+
+
+def is_right(study: OutOfFold) -> np.ndarray:
+    return np.asarray(columns(study.chosen == study.labels).all(0))
+
+
+def of_the_label(study: OutOfFold) -> np.ndarray:
+    """Of two classes, the flagged one's probability; or else that of the row's own labels."""
+    given, labels = study.probabilities, study.labels
+    if study.task.has_many:
+        return np.asarray(given[np.arange(len(labels)), labels])
+    return np.where(labels, given, 1 - given).prod(1) if study.task.has_several else given
+
+
 def confusion(study: Study) -> pd.DataFrame:
     counts = np.bincount(2 * study.labels + study.flagged, minlength=4).reshape(2, 2)
-    return pd.DataFrame(counts, pd.Index(CLASSES, name="label"), ["passed", "flagged"])
+    return pd.DataFrame(counts, pd.Index(class_names(study), name="label"), ["passed", "flagged"])
 
 
 def listed(
-    rows: np.ndarray, study: Study, texts: Sequence[str], qids: Sequence[str], **numbers: np.ndarray
+    rows: np.ndarray,
+    study: OutOfFold,
+    texts: Sequence[str],
+    qids: Sequence[str],
+    **numbers: np.ndarray,
 ) -> pd.DataFrame:
     table = pd.DataFrame({"row": rows})
     if any(qids):
         table["qid"] = [qids[row] for row in rows]
-    table["label"] = CLASSES[study.labels[rows]]
+    table["label"] = written(study, study.labels[rows])
+    if study.task.outputs > 1:
+        table["chosen"] = written(study, study.chosen[rows])
     for name, values in numbers.items():
         table[name] = values[rows]
     table["question"] = [visible(texts[row]) for row in rows]
@@ -173,12 +213,41 @@ def largest_first(is_wanted: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 
 
 def mistakes(
-    study: Study, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()
+    study: OutOfFold, texts: Sequence[str], each: int = MISTAKES_SHOWN, qids: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """The sincere questions most surely flagged, and the insincere ones most surely passed."""
-    wrong = largest_first(study.flagged != study.labels, study.probabilities - study.labels)
-    rows = np.concatenate([wrong[study.labels[wrong] == label][:each] for label in (0, 1)])
-    return listed(rows, study, texts, qids, probability=study.probabilities)
+    """The surest wrong answers. Of two classes, there are `each` for each."""
+    given = of_the_label(study)
+    if study.task.outputs > 1:
+        rows = largest_first(~is_right(study), 1 - given)[: 2 * each]
+    else:
+        wrong = largest_first(~is_right(study), given - study.labels)
+        rows = np.concatenate([wrong[study.labels[wrong] == label][:each] for label in (0, 1)])
+    return listed(rows, study, texts, qids, probability=given)
+
+
+def confusion_parts(study: MetricStudy) -> list[Part]:
+    if study.task.has_several or len(study.classes) <= CONFUSION_SHOWN:
+        return [study.confusion.reset_index(allow_duplicates=True)]
+    pairs = study.confusion.rename_axis(columns="chosen").stack().reset_index(name="rows")
+    wrong = pairs[(pairs.label != pairs.chosen) & (pairs.rows > 0)]
+    return [plot_confusion(study.confusion), wrong.nlargest(MISTAKES_SHOWN, "rows")]
+
+
+def metric_page(study: MetricStudy, questions: Questions, coverage: Coverage) -> str:
+    method = (
+        "Any weights and thresholds are chosen without the fold that they score. The interval is a "
+        "95% bootstrap interval over the rows; it leaves out the luck of the seeds."
+    )
+    files = coverage.table()
+    worst = mistakes(study, questions.texts, qids=questions.train_qids)
+    sections: Sections = {
+        "": [study.headline(), method, study.by_fold, study.by_size, study.by_epoch, study.by_part],
+        "Each class, the worst first": [study.by_class],
+        "Confusion matrix": confusion_parts(study),
+        "Embedding coverage": [files if len(files) else NO_VECTORS],
+        "The most confident mistakes": [OFFENSIVE, worst],
+    }
+    return page(f"{study.recipe.name}: {study.metric} {study.score.value:.4f}", sections)
 
 
 def study_page(study: Study, questions: Questions, coverage: Coverage) -> str:
@@ -204,21 +273,24 @@ def study_page(study: Study, questions: Questions, coverage: Coverage) -> str:
 
 def ablation_page(
     table: pd.DataFrame,
-    study: Study,
-    others: Mapping[str, Study],
+    study: OutOfFold,
+    others: Mapping[str, OutOfFold],
     changes: Mapping[str, Estimate],
     questions: Questions,
 ) -> str:
     method = "Each line is set against the first, on the same folds and seeds."
     sections: Sections = {
-        "": [f"{method} The cost is in CPU time. {OFFENSIVE}", plot_changes(changes), table]
+        "": [
+            f"{method} The cost is in CPU time. {OFFENSIVE}",
+            plot_changes(changes, study.metric),
+            table,
+        ]
     }
     for name, other in others.items():
-        numbers = {"before": study.probabilities, "after": other.probabilities}
-        gaps = other.probabilities - study.probabilities
-        moved = largest_first(other.flagged != study.flagged, gaps)
-        is_right = other.flagged[moved] == study.labels[moved]
-        for verb, rows in (("fixed", moved[is_right]), ("broke", moved[~is_right])):
+        numbers = {"before": of_the_label(study), "after": of_the_label(other)}
+        was_right = is_right(study)
+        moved = largest_first(is_right(other) != was_right, numbers["after"] - numbers["before"])
+        for verb, rows in (("fixed", moved[~was_right[moved]]), ("broke", moved[was_right[moved]])):
             first = rows[:MISTAKES_SHOWN]
             shown = listed(first, study, questions.texts, questions.train_qids, **numbers)
             sections[f"{name} {verb} {len(rows):,} questions"] = [shown] if len(rows) else []

@@ -6,8 +6,8 @@ import numpy as np
 
 from quora_kernel.runtime.errors import KernelError, nearest
 from quora_kernel.settings import RunSettings, parse_threshold
+from quora_kernel.tasks.averaging import ranks
 from quora_kernel.tasks.thresholds import best_cut, cut_for, f1_curve
-from quora_kernel.training.ensemble import ranks
 from quora_kernel.workbench.validation.out_of_fold import Folds
 
 CANDIDATES = np.arange(1, 1000) / 1000  # the fixed thresholds that `least_loss` compares
@@ -47,6 +47,10 @@ def rule_for(run: RunSettings, wanted: str | None = None) -> str:
 
     Taking the rule that scored best would flatter the headline F1, mostly for noise.
     """
+    if run.metric != "f1":
+        if wanted:
+            raise KernelError("a rule for the threshold suits only two classes scored by F1")
+        return ""
     if wanted is None:
         cut = run.cut()
         if cut.guarded or cut.kind == "rank":

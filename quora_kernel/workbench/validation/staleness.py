@@ -6,9 +6,10 @@ Libraries count by their names, and this package's training code by its files.
 import ast
 import copyreg
 import linecache
+import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -178,6 +179,23 @@ class Walk:
         except Exception:  # a lock, an open file or the like
             parts = type(value)
         return self(parts)
+
+
+def files_read(action: Callable[[], None]) -> set[Path]:
+    """The user's data files that Python opens during `action`."""
+    opened: list[Any] = []
+    is_watching = True  # since an audit hook can't be taken out again
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if is_watching and event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) == 0:
+            opened.append(arguments[0])
+
+    sys.addaudithook(watch)
+    action()
+    is_watching = False
+    paths = {Path(os.fsdecode(one)).absolute() for one in opened if not isinstance(one, int)}
+    data = [path for path in paths if path.suffix not in (".py", ".pyc") and is_users(str(path))]
+    return {path for path in data if path.is_file() and path.stat().st_size}  # /proc's have none
 
 
 def code_digest(*values: object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from sklearn.metrics import average_precision_score
 
 from quora_kernel.settings import Recipe
 from quora_kernel.tasks.thresholds import best_cut, f1
-from quora_kernel.workbench.validation.out_of_fold import Folds, OutOfFold
+from quora_kernel.workbench.validation.out_of_fold import Folds, OutOfFold, counting
 from quora_kernel.workbench.validation.rules import RULES, flag, thresholds_from_others
-from quora_kernel.workbench.validation.uncertainty import Estimate, f1_estimate
+from quora_kernel.workbench.validation.uncertainty import Estimate, f1_difference, f1_estimate
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +33,17 @@ class Study(OutOfFold):
     def f1(self) -> Estimate:
         return f1_estimate(self.labels, self.flagged)
 
+    @property
+    def score(self) -> Estimate:
+        return self.f1
+
+    @property
+    def chosen(self) -> np.ndarray:
+        return self.flagged
+
+    def gain_over(self, other: Self) -> Estimate:
+        return f1_difference(self.labels, self.flagged, other.flagged)
+
     def precision_and_recall(self) -> tuple[float, float]:
         hits = self.labels[self.flagged].sum()
         return hits / max(self.flagged.sum(), 1), hits / self.labels.sum()
@@ -46,16 +57,6 @@ class Study(OutOfFold):
         return [f1(labels, own) for (labels, _), own in zip(folds, decisions, strict=True)]
 
     @cached_property
-    def seed_luck(self) -> tuple[float, int] | None:
-        """F1's variance from the seeds, by a jackknife over models, and its degrees of freedom."""
-        others = len(self.members) - 1
-        if not others:
-            return None
-        scores = [self.fold_scores(self.folds(rest)) for rest in combinations(self.members, others)]
-        variances = others * np.var(scores, 0)
-        return float(variances.mean() / len(variances)), len(variances) * others
-
-    @cached_property
     def threshold(self) -> float | str:
         """Chosen on all the folds. If the recipe's was guarded, so is a rank that replaces it."""
         chosen = RULES[self.rule](self.folds())
@@ -63,8 +64,7 @@ class Study(OutOfFold):
         return f"auto:{chosen}" if is_guarded else chosen
 
     def tuned(self) -> Recipe:
-        weights = {f"{name}.weight": weight for name, weight in self.weights_without(None).items()}
-        return self.recipe.changed(weights, {"threshold": self.threshold})
+        return super().tuned().changed({"threshold": self.threshold})
 
     def table(self, index: pd.Index, decisions: Sequence[np.ndarray]) -> pd.DataFrame:
         rows = [f1_estimate(self.labels, flagged) for flagged in decisions]
@@ -118,21 +118,8 @@ class Study(OutOfFold):
     def blend_tables(self) -> list[pd.DataFrame]:
         return [self.by_part] if len(self.recipe.methods) > 1 else []
 
+    def tables(self) -> list[pd.DataFrame]:
+        return [self.by_fold, self.by_size, self.by_epoch, self.by_rule, *self.blend_tables()]
+
     def headline(self) -> str:
-        return (
-            f"{self.recipe.name}, {len(self.predictions)} folds of {len(self.members)} models on "
-            f"{len(self.labels):,} rows: F1 {self.f1}. "
-            f"The rule {self.rule} tunes the threshold to {self.threshold}."
-        )
-
-    def __repr__(self) -> str:
-        tables = [self.by_fold, self.by_size, self.by_epoch, self.by_rule, *self.blend_tables()]
-        texts = [
-            table.reset_index().to_string(index=False, float_format="{:.4f}".format)
-            for table in tables
-        ]
-        return "\n\n".join([*texts, self.headline()])
-
-
-def counting(name: str, last: int) -> pd.Index:
-    return pd.RangeIndex(1, last + 1, name=name)
+        return f"{self.opening()} The rule {self.rule} tunes the threshold to {self.threshold}."

@@ -1,15 +1,18 @@
-"""Bootstrap intervals for F1, over the scored rows.
+"""Bootstrap intervals, over the scored rows.
 
 F1 depends only on how many rows there are of each kind, so a resample is one multinomial draw.
+Other metrics are scored afresh on each, so they get fewer.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
 
 RESAMPLES = 4000
+FEW_RESAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Estimate:
 
     def __str__(self) -> str:
         return format(self)
+
+
+def estimate_of(score: Callable[[np.ndarray], float], rows: int) -> Estimate:
+    """`score` takes some rows' numbers. So few resamples give a spread, but not its tails."""
+    rng = np.random.default_rng(0)
+    spread = float(np.std([score(rng.integers(rows, size=rows)) for _ in range(FEW_RESAMPLES)]))
+    value = score(np.arange(rows))
+    return Estimate(value, value - 1.96 * spread, value + 1.96 * spread)
 
 
 def f1_of_counts(counts: np.ndarray) -> np.ndarray:

@@ -9,6 +9,12 @@ import pyarrow.compute as pc
 from quora_kernel.runtime.errors import KernelError
 
 
+def same_texts(texts: Sequence[str]) -> np.ndarray:
+    """A number for each, which those share that differ only in case or in the spaces around."""
+    plain = pc.utf8_normalize(pa.array(texts, pa.large_string()), "NFD")
+    return np.asarray(pc.utf8_lower(pc.utf8_trim_whitespace(plain)).dictionary_encode().indices)
+
+
 def assign_folds(
     texts: Sequence[str], labels: np.ndarray, folds: int = 0, holdout: float = 0
 ) -> np.ndarray:
@@ -19,8 +25,7 @@ def assign_folds(
     """
     if not (folds or holdout):
         return np.zeros(len(labels), np.int16)
-    plain = pc.utf8_normalize(pa.array(texts[: len(labels)], pa.large_string()), "NFD")
-    group = pc.utf8_lower(pc.utf8_trim_whitespace(plain)).dictionary_encode().indices.to_numpy()
+    group = same_texts(texts[: len(labels)])
     sizes = np.bincount(group)
     group_labels = 2 * np.bincount(group, labels) >= sizes
     place = np.empty(len(sizes))  # from 0 to 1, among the shuffled rows of the group's class

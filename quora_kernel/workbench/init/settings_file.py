@@ -1,0 +1,247 @@
+"""Works out the settings for some data, says what it found, and writes them down."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import regex
+import tomli_w
+
+from quora_kernel.data.tokens import tokenize
+from quora_kernel.data.vector_files import read_width, vector_path
+from quora_kernel.recipes.starter import ENGLISH_VECTORS, GRU, STARTER
+from quora_kernel.runtime.errors import KernelError
+from quora_kernel.runtime.options import option_values
+from quora_kernel.runtime.tables import parse_number
+from quora_kernel.settings import ENCODER_PREFIX, LONGEST_TEXT, VECTOR_FILES, RunSettings
+from quora_kernel.tasks.classification import Classification
+from quora_kernel.tasks.labels import class_names, meaning_of
+from quora_kernel.tasks.other_data import read_questions, read_sample
+from quora_kernel.tasks.questions import Questions
+from quora_kernel.workbench.catalogue import blend, blend_parts, load_recipe
+from quora_kernel.workbench.init import columns
+from quora_kernel.workbench.init.tables import encoding_of, find_tables, layout_of, read_table
+
+MULTILINGUAL_VECTORS = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+VECTOR_NAME = regex.compile(r"(?i)(\.vec|\.bin|glove.*\.txt|vector.*\.txt)(\.gz|\.zip)?$")
+TOKENS_A_SECOND = 100_000  # that the GRUs train on, on Kaggle's CPU; a GPU does more
+TRAINING_SHARE = 0.5  # of the budget
+REMARKS = {
+    "recipe": "quick GRUs and TF-IDF, blended by weights that are tuned out of fold",
+    "competition": "its slug: the end of its address on Kaggle",
+    "metric": "A GUESS: check it. f1, macro-f1, accuracy, log-loss or auc",
+    "positive": "the class that F1 or AUC is about",
+    "group_column": "rows that share its value share a fold",
+    "quoted": "quotes are part of the texts",
+    "header": "the tables have none",
+    "overflow": "the text runs on into columns with no name",
+    "save": "there are no test rows, so keep the models for `quora-kernel predict`",
+    "files": "word vectors",
+    "train_length": "tokens; a longer text keeps both ends in training",
+    "models": "in all; each part takes the folds in turn",
+}
+
+
+def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The settings that read the tables, where `given` decides; and columns that may be groups."""
+    given = {key: value for key, value in given.items() if key in option_values(STARTER.run)}
+    tables, found = find_tables(source, replace(STARTER.run, **given))
+    settings: dict[str, Any] = found | given
+    settings.setdefault("encoding", encoding_of(list(tables.values())))
+    names, layout = layout_of(tables["train"], replace(STARTER.run, **settings))
+    settings = layout | settings
+    run = replace(STARTER.run, **settings)
+    train = read_table(tables["train"], run, list(run.header) or names)
+    if train.empty:
+        raise KernelError(f"{tables['train']}: there are no rows under the header")
+    test = read_table(tables["test"], run, names) if "test" in tables and not run.header else None
+    header = read_sample(tables["sample"], run)[0] if "sample" in tables else []
+
+    def settle(key: str, guess: Any) -> Any:
+        if key not in settings:
+            settings[key] = guess()
+        return settings[key]
+
+    text = settle("text_column", lambda: columns.text_column(train, test))
+    key = settle(
+        "id_column", lambda: columns.id_column(train if test is None else test, text, header)
+    )
+    labels = settle(
+        "label_column", lambda: columns.label_columns(train, test, [text, key], header[1:])
+    )
+    labels = [labels] if isinstance(labels, str) else labels
+    settings["label_column"] = labels if len(labels) > 1 else labels[0]
+    group, suggested = columns.group_columns(train, test, [text, key, *labels])
+    settle("group_column", lambda: group)
+
+    sample = (
+        read_table(tables["sample"], replace(run, header=(), overflow=False), header)
+        if header
+        else None
+    )
+    written = next((train[name] for name in train if [name] == labels), pd.Series(dtype=str))
+    classes = class_names(written.tolist())
+    is_binary = len(classes) == 2 or "positive" in settings
+    metric = settle("metric", lambda: likely_metric(len(labels) > 1, is_binary, sample))
+    if len(classes) == 2 and classes.keys() != {0, 1} and metric in ("f1", "auc", "log-loss"):
+        settle("positive", lambda: classes[written.map(meaning_of).value_counts().index[-1]])
+    if "test" not in tables:
+        settle("save", lambda: True)
+    return settings, suggested
+
+
+def likely_metric(has_several: bool, is_binary: bool, sample: pd.DataFrame | None) -> str:
+    """No file says. But a sample submission shows whether labels or probabilities are wanted."""
+    if has_several:
+        return "auc"
+    if sample is not None and sample.shape[1] > 2:
+        return "log-loss"
+    if not is_binary:
+        return "accuracy"
+    has_fractions = sample is not None and (sample.iloc[:, 1].map(parse_number) % 1 > 0).any()
+    return "auc" if has_fractions else "f1"
+
+
+def word_vectors(source: Path, texts: list[str]) -> list[str]:
+    folder = source if source.is_dir() else None
+    if folder:
+        if (folder / "embeddings.zip").exists() or vector_path(folder, "glove").exists():
+            return [name for name in ("glove", "wiki-news") if is_readable(folder, name)]
+        paths = sorted(one for pattern in ("*", "*/*") for one in folder.glob(pattern))
+        names = [
+            one.relative_to(folder).as_posix() for one in paths if VECTOR_NAME.search(one.name)
+        ]
+        if readable := [name for name in names if is_readable(folder, name)]:
+            return readable[:1]
+    letters = regex.findall(r"\p{L}", "".join(texts[:: len(texts) // 2000 + 1]))
+    is_english = np.mean([letter.isascii() for letter in letters] or [1]) > 0.99
+    return [ENGLISH_VECTORS if is_english else MULTILINGUAL_VECTORS]
+
+
+def is_readable(folder: Path, name: str) -> bool:
+    try:
+        return read_width(folder, name) > 1
+    except KernelError:
+        return False
+
+
+def sized(questions: Questions, run: RunSettings) -> dict[str, Any]:
+    """Small data wants many small steps, and large data must fit the clock."""
+    rows, outputs = len(questions.labels), len(questions.classes)
+    lengths = np.diff(tokenize(questions.texts[: rows : rows // 50_000 + 1]).offsets)
+    length = int(np.clip(np.percentile(lengths, 95), GRU.least_length, LONGEST_TEXT))
+    hidden = 128 if outputs > 10 else GRU.hidden
+    epochs = (
+        GRU.epochs + round(math.log2(outputs / 2)) if questions.labels.ndim == 1 else GRU.epochs
+    )
+    epochs = max(min(epochs, 8), min(math.ceil(200 * GRU.batch_size / rows), 20))
+    folds = (
+        min(run.folds, int(np.bincount(questions.labels).min()))
+        if outputs == 2 and questions.labels.ndim == 1
+        else run.folds
+    )
+    folds = max(folds, 2)
+    seconds = rows * lengths.clip(max=length).mean() / TOKENS_A_SECOND * hidden / GRU.hidden
+    affordable = TRAINING_SHARE * run.budget_seconds / seconds  # passes over all the rows
+    if epochs * (folds - 1) > affordable:
+        epochs = max(min(epochs, 2), int(affordable / (folds - 1)))
+        folds = int(np.clip(affordable / epochs + 1, 2, folds))
+    models = folds * len(STARTER.methods)
+    return {
+        "train_length": length,
+        "hidden": hidden,
+        "epochs": epochs,
+        "folds": folds,
+        "models": models,
+    }
+
+
+def as_toml(settings: Mapping[str, Any], suggested_groups: list[str]) -> str:
+    lines = ["# Build with: quora-kernel build --config THIS_FILE"]
+    for key, value in settings.items():
+        if isinstance(value, list):
+            value_text = f"[{', '.join(tomli_w.dumps({'x': one})[4:].strip() for one in value)}]"
+        else:
+            value_text = tomli_w.dumps({"x": value})[4:].strip()
+        lines.append(f"{key} = {value_text}" + (f"  # {REMARKS[key]}" if key in REMARKS else ""))
+    for name in suggested_groups[:1]:
+        lines.append(
+            f"# {tomli_w.dumps({'group_column': name}).strip()}  # {REMARKS['group_column']}"
+        )
+    return "\n".join([*lines, ""])
+
+
+def init(
+    data: str | Path,
+    output: str | Path = "kernel.toml",
+    competition: str = "",
+    settings: Mapping[str, Any] | None = None,
+) -> str:
+    """Write a settings file for a competition's folder, or for one labelled table.
+
+    `settings` decide where they are given. Returns what was found, in words.
+    """
+    source, output, given = Path(data).expanduser(), Path(output).expanduser(), dict(settings or {})
+    if os.path.lexists(output):
+        raise KernelError(f"{output} exists already; remove it, or name another with --output")
+    name = given.pop("recipe", STARTER.name)
+    load_recipe(name, settings=given)  # a misspelt setting shows before any work
+    found, suggested_groups = described(source, given)
+    found = {key: found[key] for key in option_values(STARTER.run) if key in found}
+    run = replace(STARTER.run, **found)
+    questions = read_questions(source, run)
+    shown = {
+        key: value
+        for key, value in found.items()
+        if key in given
+        or key == "metric"
+        or key.endswith("_column")
+        or value != getattr(RunSettings, key)
+    }
+    if not shown["group_column"]:
+        del shown["group_column"]
+    chosen = {"competition": competition} | shown | {"files": word_vectors(source, questions.texts)}
+    chosen |= sized(questions, run) if name == STARTER.name else {}
+    if "folds" in given and name == STARTER.name:
+        chosen["models"] = max(given["folds"], 1) * len(STARTER.methods)
+    chosen |= given
+    recipe = blend(blend_parts(name)).changed(chosen)
+    task = Classification(recipe.run, questions.classes)
+    task.check(recipe.methods, questions)
+    task.folds(questions, recipe.run.folds, recipe.run.holdout)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with output.open("x", encoding="utf-8") as file:
+        file.write(as_toml({"recipe": name} | chosen, suggested_groups))
+    return summary(questions, task, chosen, output)
+
+
+def summary(
+    questions: Questions, task: Classification, chosen: dict[str, Any], output: Path
+) -> str:
+    run, count = task.run, len(questions.classes)
+    kind = f"{count} labels to a text" if task.has_several else f"{count:,} classes"
+    answers = ", ".join([questions.id_column, *questions.answer_columns])
+    lines = [
+        f"Rows: {len(questions.labels):,} to train on, and {len(questions.test_qids):,} to predict.",
+        f"Text: {run.text_column}, in {run.encoding}. Id: {run.id_column or 'none'}.",
+        f"Task: {kind}, from {', '.join(run.label_columns())}.",
+        f"Metric: {run.metric}. No file says which it is, so check the competition's page.",
+    ]
+    if run.group_column:
+        lines.append(f"Groups: rows that share a {run.group_column} share a fold.")
+    if questions.answer_columns:
+        lines.append(f"Submission: {answers:.200}.")
+    for file in chosen["files"]:
+        if file.startswith(ENCODER_PREFIX):
+            name = file.removeprefix(ENCODER_PREFIX)
+            lines.append(f"Word vectors: from {name}. On Kaggle, attach that model.")
+        else:
+            lines.append(f"Word vectors: {VECTOR_FILES.get(file, file)}.")
+    if not chosen["competition"]:
+        lines.append("Set `competition`, so that the kernel's metadata attaches its data.")
+    return "\n".join([*lines, f"Wrote {output}. Next: quora-kernel build --config {output}"])
