@@ -94,7 +94,7 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         bias = torch.from_numpy(self.base_logits(targets))
         rng = np.random.default_rng(0)
         for epoch in range(EPOCHS):
-            rate = self.strength / 2 * (1 - epoch / EPOCHS)
+            rate = self.strength / 4 * (1 - epoch / EPOCHS)
             order = rng.permutation(len(targets))
             shuffled = terms[order]
             parts = shuffled.indices, shuffled.data, shuffled.indptr, targets[order]

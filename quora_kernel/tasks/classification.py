@@ -1,6 +1,5 @@
 """Any task but Quora's: two classes, many classes or several labels, by any of the metrics."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,9 +28,10 @@ SMOOTHING = 0.1  # of the labels among many classes, where only the order of the
 def places_of(header: Sequence[str], classes: Sequence[Any]) -> list[int]:
     """The class that each column is for: `HPL`, or after a common start, `class_2`."""
     number_of = {meaning_of(str(name)): number for number, name in enumerate(classes)}
-    for start in (0, len(os.path.commonprefix(list(header)))):  # noqa: RUF071
+    for start in range(min(map(len, header))):
         meanings = [meaning_of(name[start:]) for name in header]
-        if len(meanings) == len(number_of) and set(meanings) == number_of.keys():
+        is_common = len({name[:start] for name in header}) == 1
+        if is_common and len(meanings) == len(number_of) and set(meanings) == number_of.keys():
             return [number_of[one] for one in meanings]
     raise KernelError(
         f"the metric needs a column for each of {list(classes)!r:.100}, but the submission has "

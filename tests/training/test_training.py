@@ -97,7 +97,7 @@ def test_a_padded_step_keeps_all_its_tensors_on_the_device(name, fits_of):
     blocks = [one.to("meta") for one in dataset.embedding.blocks]
     dataset.embedding = dataset.embedding._replace(blocks=blocks)
     logits = model.network.to("meta")(dataset.training_batch(torch.arange(8, device="meta"), 5))
-    BinaryF1().loss(logits, torch.ones(8, device="meta"), model.method).backward()
+    BinaryF1(RunSettings()).loss(logits, torch.ones(8, device="meta"), model.method).backward()
     assert {weight.grad.device.type for weight in model.network.parameters()} == {"meta"}
     assert all(
         layer.input_size % 8 == 0
@@ -141,7 +141,7 @@ def test_divergence_is_reported_but_a_loss_on_a_large_scale_is_none(fits_of):
 def test_the_positive_weight_is_torchs():
     logits, labels = torch.tensor([0.3, -1.0, 2.0]), torch.tensor([1.0, 0.0, 1.0])
     expected = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(3.0))(logits, labels)
-    assert BinaryF1().loss(
+    assert BinaryF1(RunSettings()).loss(
         logits, labels, load_recipe(settings={"positive_weight": 3}).methods[0]
     ) == pytest.approx(expected)
 
