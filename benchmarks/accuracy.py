@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -228,7 +229,8 @@ def main() -> None:
     with validating(recipes, given.input, given.output, given.folds, None) as (validation, plans):
         seconds = [model_seconds(validation, *pair) for pair in zip(recipes, plans, strict=True)]
         studies = [
-            validation.study(one, plan, "pooled") for one, plan in zip(recipes, plans, strict=True)
+            cast(Study, validation.study(one, plan, "pooled"))
+            for one, plan in zip(recipes, plans, strict=True)
         ]
     parts = {"out of fold": list(map(out_of_fold, studies))}
     if (given.input / "solution.csv").exists():

@@ -102,7 +102,7 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for first in range(0, len(order), BATCH_SIZE):
                 edges = starts[first : first + BATCH_SIZE + 1]
                 own = slice(edges[0], edges[-1])
-                bags = {"offsets": edges[:-1] - edges[0], "per_sample_weights": values[own]}
+                bags: Any = {"offsets": edges[:-1] - edges[0], "per_sample_weights": values[own]}
                 logits = embedding_bag(columns[own], weights, mode="sum", **bags) + bias
                 given = logits.softmax(1) if self.is_exclusive_ else logits.sigmoid()
                 errors = given - wanted[first : first + BATCH_SIZE]
@@ -124,5 +124,6 @@ class TfidfRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return state | {"pattern": packed([self.pattern_])}
 
     def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
-        vars(self).update({f"{name}_": arrays[name] for name in SAVED_ARRAYS})
+        for name in SAVED_ARRAYS:
+            setattr(self, f"{name}_", arrays[name])
         self.pattern_ = arrays["pattern"].tobytes().decode()

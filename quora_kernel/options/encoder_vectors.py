@@ -43,7 +43,7 @@ def encoder_files(name: str, given_input: str) -> list[Path]:
     except Exception as error:  # the hub's client has many kinds
         raise KernelError(
             f"{name} is not attached, and the hub failed ({type(error).__name__}); attach it, name "
-            "its folder, or set files = [] to train word vectors on the texts alone"
+            "its folder, or build with files = [] to train word vectors on the texts alone"
         ) from None
 
 

@@ -92,7 +92,7 @@ def picked(
 def headerless(path: Path, run: RunSettings) -> Iterator[tuple[int, dict[str, str]]]:
     """The setting `header` names the columns. A test table may lack those of the labels."""
     unlabelled = [name for name in run.header if name not in run.label_columns()]
-    quoting = csv.QUOTE_MINIMAL if run.quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if run.quoted else csv.QUOTE_NONE
     with open_text(run, path) as file:
         lines = checked_lines(path, file)
         reader = csv.reader(lines, delimiter=run.delimiter, quoting=quoting, strict=True)

@@ -8,8 +8,9 @@ import nbformat
 import pandas as pd
 import pytest
 
-from quora_kernel.workbench.api import build, dry_run, load_model, load_recipe, score
+from quora_kernel.workbench.api import build, dry_run, init, load_model, load_recipe, score
 from tests.extras.inputs import SMALL_PRONOUNS, SMALL_RANKER, write_ai4code, write_gap
+from tests.tasks.competitions import QUICK, many_classes, write_competition, write_encoder
 
 pytestmark = pytest.mark.usefixtures("working")
 
@@ -75,6 +76,15 @@ def test_a_saved_model_predicts_alike_in_an_inference_kernel_and_at_home(python,
     texts = pd.read_csv(quora / "test.csv").question_text.tolist()
     at_home = load_model(model, settings={"engine": "padded"} | EXACT)
     assert at_home.predict_proba(texts)[:, 1] == as_trained
+
+
+def test_another_competition_with_an_attached_encoder(python, mount):
+    shares = {"food": 0.3, "sport": 0.3, "art": 0.4}
+    data = write_competition(mount / "competitions/topics", many_classes(), shares)
+    write_encoder(mount / "models/someone/all-minilm-l6-v2/pytorch/default/1")
+    init(data, competition="topics", settings=QUICK)
+    run_script(python, build(load_recipe(config="kernel.toml"), "../dist"))
+    assert score("submission.csv", data.parent / "solution.csv")["log-loss"] < 0.1
 
 
 def test_pronouns(python, mount):

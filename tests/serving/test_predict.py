@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import write_csv
 from quora_kernel.settings import RunSettings
-from quora_kernel.tasks.other_data import read_any_test
+from quora_kernel.tasks.other_data import read_test_rows
 from quora_kernel.workbench import predicting
 from quora_kernel.workbench.api import build, cross_validate, dry_run, load_model, load_recipe
 from quora_kernel.workbench.cli import main
@@ -76,11 +76,9 @@ def test_an_empty_text_keeps_its_row_number(tmp_path):
     pd.DataFrame({"question_text": ["first", "", "third"]}).to_csv(tmp_path / "in.csv", index=False)
     predict("--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv.gz")
     assert pd.read_csv(tmp_path / "out.csv.gz", index_col="row").question_text[2] == "third"
-    assert read_any_test(tmp_path / "in.csv", RunSettings(id_column="")) == (
-        ["first", "", "third"],
-        ["0", "1", "2"],
-        "row",
-    )
+    read = read_test_rows(tmp_path / "in.csv", None, RunSettings(id_column=""))
+    assert (read.texts, read.id_column) == (["first", "", "third"], "row")
+    assert read.test_qids == ["0", "1", "2"]
 
 
 def test_it_leaves_quietly_when_its_reader_does_while_its_input_is_open():

@@ -16,6 +16,7 @@ from torch import nn
 from quora_kernel.engine.padded import padded_engine
 from quora_kernel.models.stats_gru import StatsGru
 from quora_kernel.runtime.workers import result_of, start_workers
+from quora_kernel.settings import RunSettings
 from quora_kernel.tasks.binary import BinaryF1
 from quora_kernel.tasks.thresholds import best_cut
 from quora_kernel.training import loop, trainer

@@ -71,9 +71,9 @@ def encoding_of(paths: list[Path]) -> str:
 
 
 def rows_by(text: str, delimiter: str, quoted: bool = True) -> list[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = io.StringIO(text, newline="")
-    return list(filter(any, csv.reader(lines, delimiter=delimiter, quoting=quoting)))
+    return [row for row in csv.reader(lines, delimiter=delimiter, quoting=quoting) if any(row)]
 
 
 def usual_width(rows: list[list[str]]) -> tuple[float, int]:

@@ -87,7 +87,7 @@ class MetricStudy(OutOfFold):
         """The worst first. With several labels to a text, each is a class of its own."""
         numbers = np.arange(len(self.classes))
         scores = precision_recall_fscore_support(
-            self.labels, self.chosen, labels=numbers, zero_division=0
+            self.labels, self.chosen, labels=numbers, average=None, zero_division=0
         )
         names = pd.Index(list(map(str, self.classes)), name="class")
         table = pd.DataFrame(

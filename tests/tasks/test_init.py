@@ -1,0 +1,109 @@
+import csv
+import tomllib
+import zipfile
+
+import pytest
+
+from quora_kernel.workbench.api import KernelError, init, load_recipe, read_questions
+from tests.tasks.competitions import many_classes, several_labels, write_competition
+
+TABLE = many_classes()
+TABLE.loc[3, "body"] = '"Caf\xe9," he said; it\u2019s \xa35 for the soup'
+TABLE.loc[5, "body"] = '"an open quote and a goal'
+
+
+def found_in(data, folder, **settings):
+    init(data, folder / "kernel.toml", settings=settings)
+    return tomllib.loads((folder / "kernel.toml").read_text())
+
+
+def zipped(path, text):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("train.tsv", text)
+
+
+def with_overflow(path):
+    rows = [[row.id, row.topic, *row.body.split(","), "", ""][:5] for row in TABLE.itertuples()]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["id", "topic", "body", "", ""], *rows])
+
+
+BARE_TSV = "".join("\t".join(row) + "\n" for row in [list(TABLE), *TABLE.to_numpy()])
+FORMS = {
+    "train.tsv.zip": lambda path: zipped(path, TABLE.to_csv(sep="\t", index=False)),
+    "train.zip": lambda path: zipped(path, BARE_TSV),
+    "train.tsv": lambda path: path.write_text(BARE_TSV, "utf-8"),
+    "train": lambda path: TABLE[["topic", "body"]].to_csv(
+        path, sep="\t", index=False, header=False
+    ),
+    "train.csv": lambda path: TABLE.to_csv(path, index=False, encoding="cp1252"),
+    "train_utf16.txt": lambda path: TABLE.to_csv(path, index=False, encoding="utf-16", sep="\t"),
+    "train_index.csv": lambda path: TABLE.to_csv(path, sep=";"),
+    "train_spare.csv": with_overflow,
+    "train.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
+    "train.parquet": TABLE.to_parquet,
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, name):
+    data = tmp_path / "data"
+    data.mkdir()
+    FORMS[name](data / name)
+    assert found_in(data, tmp_path)["save"]
+    questions = read_questions(data, load_recipe(config=tmp_path / "kernel.toml").run)
+    assert questions.texts == TABLE.body.tolist()
+    assert [questions.classes[label] for label in questions.labels] == TABLE.topic.tolist()
+
+
+@pytest.mark.parametrize(
+    ("table", "answers", "expected"),
+    [
+        (TABLE, {"topic": "art"}, {"metric": "accuracy", "label_column": "topic"}),
+        (TABLE, {"art": 0.3, "food": 0.3, "sport": 0.4}, {"metric": "log-loss", "id_column": "id"}),
+        (several_labels(), dict.fromkeys(["art", "food"], 0.5), {"label_column": ["art", "food"]}),
+        (several_labels().iloc[:, :3], {"sport": 0}, {"metric": "f1", "text_column": "body"}),
+        (several_labels().iloc[:, :3], {"sport": 0.5}, {"metric": "auc"}),
+    ],
+)
+def test_it_finds_the_task(tmp_path, table, answers, expected):
+    data = write_competition(tmp_path / "data", table, answers)
+    (data / "sample_submission.csv").rename(data / "sampleSubmission.csv")
+    (data / "test_labels.csv").write_bytes(b"\0 reading this would fail")
+    assert found_in(data, tmp_path).items() >= expected.items()
+
+
+def test_it_groups_by_a_column_whose_values_the_test_rows_do_not_share(tmp_path):
+    table = TABLE.assign(source=TABLE.index // 4)
+    data = write_competition(tmp_path / "data", table, {"topic": "art"})
+    table[:60].drop(columns="topic").to_csv(data / "test.csv", index=False)
+    assert found_in(data, tmp_path)["group_column"] == "source"
+
+
+def test_what_is_ambiguous_names_the_choices_and_the_remedy(tmp_path):
+    TABLE.assign(reply=TABLE.body[::-1].to_numpy()).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match="could be body or reply; .* --set text_column=body"):
+        found_in(tmp_path / "a.csv", tmp_path)
+    assert found_in(tmp_path / "a.csv", tmp_path, text_column="reply")["label_column"] == "topic"
+
+
+def test_it_overwrites_nothing(tmp_path):
+    (tmp_path / "kernel.toml").write_text("# mine")
+    TABLE.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match="exists already"):
+        found_in(tmp_path / "a.csv", tmp_path)
+    assert (tmp_path / "kernel.toml").read_text() == "# mine"
+
+
+def test_a_value_for_each_row_is_no_class(tmp_path):
+    TABLE.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match="240 different values in 240 rows"):
+        found_in(tmp_path / "a.csv", tmp_path, label_column="id")
+
+
+def test_it_chooses_vectors(tmp_path):
+    russian = TABLE.assign(body=TABLE.body + " \u0441\u043b\u043e\u0432\u043e")
+    data = write_competition(tmp_path / "data", russian, {"topic": "art"})
+    assert "multilingual" in found_in(data, tmp_path / "first")["files"][0]
+    (data / "words.vec").write_text("2 3\ngoal 1 2 3\nsoup 3 2 1\n")
+    assert found_in(data, tmp_path / "second")["files"] == ["words.vec"]
