@@ -94,7 +94,7 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock(demo, tmp_pat
     network = next(cell.source for cell in notebook.cells if "class StatsGru" in cell.source)
     last = notebook.cells[-1]
     again = [
-        network.replace("return logits[:, 0]", "return logits[:, 0] - 0.5"),
+        network.replace("return logits.squeeze(1)", "return logits.squeeze(1) - 0.5"),
         last.source,
         "print(results['seconds'])",
     ]
@@ -109,6 +109,15 @@ def test_in_the_notebook_an_edited_network_trains_on_a_fresh_clock(demo, tmp_pat
     assert second["stage_seconds"]["start"] < first["seconds"]  # its clock starts with its cell
     assert float(notebook.cells[-1].outputs[0].text) == second["seconds"]
     assert any("image/png" in output.get("data", {}) for output in last.outputs)
+
+
+def test_a_kernel_that_is_edited_to_count_its_padding_stops_with_the_remedy(kernel, demo, tmp_path):
+    edited = tmp_path / "kernel.py"
+    padding = "(~batch.padded(states)[1]).sum(1)"
+    edited.write_text(kernel.read_text().replace("logits.squeeze(1)", f"logits[:, 0] + {padding}"))
+    done = run(edited, demo, cwd=tmp_path / "out")
+    assert done.returncode == 1
+    assert "depends on the other texts in its batch; use the mask" in done.stderr
 
 
 def test_a_blend_with_a_holdout_on_odd_questions_and_qids(own_demo, tmp_path):

@@ -230,8 +230,8 @@ class Mistaken(nn.Module):
             "depends on the other questions",
         ),
         (
-            lambda self, batch, states: batch.pool(states).max[:, :1],
-            r"a logit for each row, \(8,\), and not .*\(8, 1\)",
+            lambda self, batch, states: batch.pool(states).max[:, :2],
+            r"a logit for each row, \(8,\), and not .*\(8, 2\)",
         ),
         (
             lambda self, batch, states: states.mean() * 0 + batch.ids().cumsum(0)[:, 0],

@@ -13,6 +13,7 @@ from quora_kernel.runtime.devices import usable_devices
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.output import claimed, replacing, write_csv
 from quora_kernel.training.planning import places_for
+from quora_kernel.training.trainer import network_epochs
 from quora_kernel.workbench.catalogue import load_recipe, run_recipe
 from quora_kernel.workbench.scoring import score
 from tests.support import QUICK, finish, record_in, run, start, wait_until
@@ -103,9 +104,26 @@ def test_a_gpu_that_fails_every_network_gives_way_even_if_a_classifier_has_train
     monkeypatch.setattr(torch.Tensor, "to", move)
     settings = {"models": models, "input": str(demo), "output": str(tmp_path)}
     record = run_recipe(load_recipe(recipe, settings=QUICK | settings))
-    assert record["gave_up"][1] == "WARNING: no model could be trained; trying the CPU"
+    assert record["gave_up"][1] == "WARNING: model 1 could not be trained; trying the CPU"
     assert (record["models_finished"], record["models_used"]) == (models, models)
     assert record["device"] == "cpu"
+
+
+def test_a_network_that_fails_only_on_the_gpu_trains_on_the_cpu_after_the_others(
+    demo, in_process, tmp_path, monkeypatch
+):
+    def epochs(fit, device, pacer):
+        if device != "cpu" and fit.member.method.name == "pme-ema":
+            raise RuntimeError("no kernel for this device")
+        return network_epochs(fit, "cpu", pacer)
+
+    monkeypatch.setattr("quora_kernel.runtime.run.usable_devices", lambda *_: ["cuda:0"])
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "T4")
+    monkeypatch.setattr("quora_kernel.training.planning.network_epochs", epochs)
+    settings = {"models": 2, "input": str(demo), "output": str(tmp_path)}
+    record = run_recipe(load_recipe("stats-gru+pme-ema", settings=QUICK | settings))
+    assert record["gave_up"][1] == "WARNING: model 2 could not be trained; trying the CPU"
+    assert record["models_used"] == 2
 
 
 def test_a_second_run_into_a_folder_is_refused_and_touches_nothing(demo, tmp_path):
@@ -183,7 +201,7 @@ def test_bad_input_gets_one_line_and_no_traceback(kernel, own_demo, tmp_path):
     (own_demo / "train.csv").write_text("qid,question_text,target\na,Why?,maybe\n")
     done = run(kernel, own_demo, cwd=tmp_path / "out")
     expected = f"error: {own_demo / 'train.csv'}, line 2: the label 'maybe' is neither 0 nor 1; "
-    expected += "the setting `positive` can name the label to flag\n"
+    expected += "`quora-kernel init` finds the settings for other labels, such as `positive`\n"
     assert (done.returncode, done.stderr) == (1, expected)
 
 

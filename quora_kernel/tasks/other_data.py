@@ -73,11 +73,14 @@ def read_test_rows(path: Path, sample: Path | None, run: RunSettings) -> Questio
     if header and not key and has_column(path, run, header[0]):
         key = header[0]
     texts: dict[str, str] = {}
+    lines: dict[str, int] = {}
     columns = [run.text_column, key] if key else [run.text_column]
     for line, (text, *ids) in table_rows(path, run, columns, empty=not key):
         name = ids[0].strip() if key else str(len(texts))
-        if not name or name in texts:
-            raise KernelError(f"{path}, line {line}: the {key} {name[:40]!r} is empty or repeated")
+        if not name or name in lines:
+            fault = f"{name[:40]!r} repeats line {lines[name]}" if name else "is empty"
+            raise KernelError(f"{path}, line {line}: the {key} {fault}")
+        lines[name] = line
         texts[name] = checked_question(text, path, line)
     check_not_empty(list(texts.values()), path)
     if wanted and not key and len(wanted) == len(texts):
@@ -97,11 +100,11 @@ def read_questions(folder: str | Path, run: RunSettings | None = None) -> Questi
     run = run or RunSettings()
     source = Path(folder).expanduser()
     train = source if source.is_file() else table_in(source, "train", run)
-    if not train:
-        raise KernelError(f"{source}: missing train.csv")
-    questions = Questions([], np.zeros(0), [], [], "", [], train.parent)
+    questions = Questions([], np.zeros(0), [], [], "", [], source)
     if test := table_in(source, "test", run):
         questions = read_test_rows(test, table_in(source, "sample", run), run)
+    if not train:
+        raise KernelError(f"{source}: missing train.csv")
 
     label_columns = run.label_columns()
     columns = [run.text_column, *label_columns, *filter(None, [run.group_column])]
@@ -119,6 +122,7 @@ def read_questions(folder: str | Path, run: RunSettings | None = None) -> Questi
         texts=texts + questions.texts,
         labels=labels,
         classes=classes,
+        folder=train.parent,
         train_qids=[cells[-1].strip() for _, cells in rows],
         groups=[cells[-2].strip() for _, cells in rows] if run.group_column else [],
     )

@@ -193,7 +193,7 @@ def test_any_vector_file_and_a_test_table_with_no_ids(messages, demo, trained, t
             {"positive": "junk"},
             "'ham' .*'Spam' .*; training needs both classes, and 'junk' is to be flagged",
         ),
-        ({"positive": ""}, "the setting `positive` can name"),
+        ({"positive": ""}, "`quora-kernel init` finds the settings"),
         ({"files": ["none.vec"]}, "none.vec: the file is missing"),
     ]:
         with pytest.raises(KernelError, match=cause):

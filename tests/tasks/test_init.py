@@ -82,7 +82,7 @@ def test_it_groups_by_a_column_whose_values_the_test_rows_do_not_share(tmp_path)
 
 def test_what_is_ambiguous_names_the_choices_and_the_remedy(tmp_path):
     TABLE.assign(reply=TABLE.body[::-1].to_numpy()).to_csv(tmp_path / "a.csv", index=False)
-    with pytest.raises(KernelError, match="could be body or reply; .* --set text_column=body"):
+    with pytest.raises(KernelError, match=r"could be body or reply; .* --set text_column=body"):
         found_in(tmp_path / "a.csv", tmp_path)
     assert found_in(tmp_path / "a.csv", tmp_path, text_column="reply")["label_column"] == "topic"
 

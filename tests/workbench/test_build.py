@@ -11,6 +11,7 @@ import pytest
 
 from quora_kernel.runtime.errors import KernelError
 from quora_kernel.settings import Method, Recipe
+from quora_kernel.training.kit import TASK_SETTINGS
 from quora_kernel.workbench.api import build, load_recipe, score
 from quora_kernel.workbench.catalogue import recipe_names
 from quora_kernel.workbench.kernel_text import Kernel
@@ -61,7 +62,7 @@ def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks_and_options(name
     assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & networks
     held = {key for key, code in CODE_OF_OPTIONS.items() if code in source}
     assert held == set(filter(recipe.has, CODE_OF_OPTIONS))
-    assert ("def two_classes" in source) == (recipe.run.save or settings is OTHER_DATA)
+    assert ("def read_classes" in source) == (recipe.run.save or settings is OTHER_DATA)
 
     # The kernel's own recipe has the default of every setting.
     bare = Recipe(recipe.name, [Method(one.name, one.network) for one in recipe.methods])
@@ -114,7 +115,7 @@ def test_a_kernel_shows_the_settings_that_apply_to_it_and_no_others():
     assert recipe.settings().keys() - settings_in(Kernel(recipe).settings).keys() == {
         "synonym_rate", "easy_below", "base_rate_bias", "pca_width", "weight", "save", "load",
         "text_column", "label_column", "id_column", "positive", "cache", "rehearse",
-        "fixed_padding",
+        "fixed_padding", *TASK_SETTINGS.split(),
     }  # fmt: skip
     assert "epochs" not in settings_in(Kernel(load_recipe("tfidf")).settings)
     without_files = load_recipe(settings={"files": [], "schedule": "one-cycle"})

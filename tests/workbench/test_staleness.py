@@ -282,3 +282,23 @@ def test_arrays_count_by_their_values():
     table = np.arange(5000.0)
     edited = np.where(table == 2500, 0, table)
     assert code_digest(table) == code_digest(table.copy()) != code_digest(edited)
+
+
+def test_a_file_that_only_the_loss_reads_counts(demo, in_process, tmp_path, capsys):
+    factor = tmp_path / "factor.txt"
+    idea = tmp_path / "idea.py"
+    idea.write_text(
+        "import pathlib\n"
+        "from quora_kernel.models.max_gru import MaxGru\n"
+        "from quora_kernel.settings import Method, Recipe\n"
+        "def loss(logits, labels):\n"
+        f"    factor = float(pathlib.Path({str(factor)!r}).read_text())\n"
+        "    return (logits.sigmoid() - factor * labels).square().mean()\n"
+        "RECIPE = Recipe('idea', [Method('idea', MaxGru, loss=loss)])\n"
+    )
+    made = []
+    for content in ("1", "1", "2"):
+        factor.write_text(content)
+        cross_validate(load_recipe(idea, settings=QUICK), demo, tmp_path / "runs", folds=2)
+        made += re.findall(r"(\d) fits to make", capsys.readouterr().out)
+    assert made == ["2", "0", "2"]

@@ -284,7 +284,7 @@ def test_the_luck_of_the_seeds_widens_an_interval():
     recipe = RECIPE.changed({"threshold": "expected-f1"})
     fold = dict(zip(recipe.members(), np.array([[[0.1, 0.9]], [[0.8, 0.2]]]), strict=True))
     labels, fold_of = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
-    study = Study(recipe, labels, fold_of, [fold, fold], [], 1, False, "expected-f1")
+    study = Study(recipe, labels, fold_of, [fold, fold], [], 1, False, [0, 1], "expected-f1")
     assert study.seed_luck == pytest.approx((1 / 8, 2))
     noise = (4 / 2.776) ** 2 / 2, 2  # 2.776 is Student's t with 4 degrees of freedom
     widened = Estimate(1, -2, 4).widened(noise, noise)

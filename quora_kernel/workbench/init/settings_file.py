@@ -227,7 +227,7 @@ def summary(
     kind = f"{count} labels to a text" if task.has_several else f"{count:,} classes"
     answers = ", ".join([questions.id_column, *questions.answer_columns])
     lines = [
-        f"Rows: {len(questions.labels):,} to train on, and {len(questions.test_qids):,} to predict.",
+        f"Rows: {len(questions.labels):,} to train on, {len(questions.test_qids):,} to predict.",
         f"Text: {run.text_column}, in {run.encoding}. Id: {run.id_column or 'none'}.",
         f"Task: {kind}, from {', '.join(run.label_columns())}.",
         f"Metric: {run.metric}. No file says which it is, so check the competition's page.",
