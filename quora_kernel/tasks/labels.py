@@ -1,5 +1,6 @@
 """From labels as they are written to numbered classes."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,25 +14,28 @@ from quora_kernel.tasks.questions import LABEL_HINT
 
 MOST_DISTINCT = 2 / 3  # of the rows; a column with more values than that holds no classes
 CLASSES_LOGGED = 20
+WHOLE_NUMBER = re.compile(r"([-+]?\d{1,100})(\.0+|,00?)?", re.ASCII)
 
 
 def meaning_of(label: str) -> float | str:
-    """Labels are the same if they differ only in case, or in how they spell a number."""
+    """Labels are the same if they differ only in case, or in how they spell a whole number."""
     word = label.strip().lower()
-    number = LABEL_SPELLINGS.get(word, parse_number(word))
-    if not np.isfinite(number):
-        return word
-    return int(number) if number == int(number) else number
+    if whole := WHOLE_NUMBER.fullmatch(word):
+        return int(whole[1])
+    number = parse_number(word)
+    is_plain = np.isfinite(number) and str(number) == word  # a code such as 3.10 is not 3.1
+    return number if is_plain else LABEL_SPELLINGS.get(word, word)
 
 
 def class_names(written: list[str]) -> dict[float | str, Any]:
     """Each meaning with its name, in order: a number if all are, or else its first spelling."""
     names = {meaning_of(label): label.strip() for label in reversed(dict.fromkeys(written))}
+    if any(isinstance(one, str) for one in names):
+        return dict(sorted(names.items(), key=lambda pair: pair[1]))
     if all(name.lower() in ("true", "false") for name in names.values()):
         return {one: bool(one) for one in sorted(names)}
-    if not any(isinstance(one, str) for one in names):
-        return {one: one for one in sorted(names)}
-    return dict(sorted(names.items(), key=lambda pair: pair[1]))
+    are_codes = any(re.match(r"0\d", name) for name in names.values())
+    return {one: names[one] if are_codes else one for one in sorted(names)}
 
 
 def read_classes(
@@ -43,7 +47,10 @@ def read_classes(
     if "" in values:
         raise KernelError(f"{path}, line {lines[values.index('')]}: the label is empty")
     names, counts = class_names(written), Counter(values)
-    if len(names) > max(MOST_DISTINCT * len(values), CLASSES_LOGGED):
+    fractions = [parse_number(label) % 1 for label in meanings]
+    is_measure = sum(fractions) > 0  # any word makes it NaN
+    most = 0 if is_measure else MOST_DISTINCT * len(values)
+    if len(names) > max(most, CLASSES_LOGGED):
         found = f"{len(names):,} different values in {len(values):,} rows"
         raise KernelError(f"{path}: {run.label_column} has {found}, so they are not classes")
     listed = ", ".join(

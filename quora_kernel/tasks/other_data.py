@@ -15,7 +15,7 @@ from quora_kernel.runtime.errors import KernelError
 from quora_kernel.runtime.inputs import find_input, input_folders
 from quora_kernel.runtime.tables import DELIMITERS, read_by_key
 from quora_kernel.settings import ENCODER_PREFIX, VECTOR_FILES, Recipe, RunSettings
-from quora_kernel.tasks.any_table import has_column, open_text, table_rows
+from quora_kernel.tasks.any_table import form_of, has_column, open_text, records_of, table_rows
 from quora_kernel.tasks.classification import Classification
 from quora_kernel.tasks.labels import read_classes, read_several
 from quora_kernel.tasks.questions import Questions, check_not_empty, checked_question
@@ -55,6 +55,9 @@ def find_data(run: RunSettings, tables: Sequence[str]) -> Path:
 
 def read_sample(path: Path, run: RunSettings) -> tuple[list[str], list[str]]:
     """The sample submission's header, and its ids in order."""
+    if form_of(path) != "delimited":
+        header = next((list(record) for _, record in records_of(path, run)), [""])
+        return header, [cells[0].strip() for _, cells in table_rows(path, run, header[:1])]
     with open_text(run, path) as file:
         line = file.readline().strip()
     header = [name.strip('" ') for name in line.split(max(DELIMITERS, key=line.count))]
@@ -76,7 +79,7 @@ def read_test_rows(path: Path, sample: Path | None, run: RunSettings) -> Questio
     lines: dict[str, int] = {}
     columns = [run.text_column, key] if key else [run.text_column]
     for line, (text, *ids) in table_rows(path, run, columns, empty=not key):
-        name = ids[0].strip() if key else str(len(texts))
+        name = ids[0].strip().strip("" if run.quoted else '"') if key else str(len(texts))
         if not name or name in lines:
             fault = f"{name[:40]!r} repeats line {lines[name]}" if name else "is empty"
             raise KernelError(f"{path}, line {line}: the {key} {fault}")

@@ -35,7 +35,7 @@ class Competition:
     slug: str
     recipe: KernelRecipe  # the default
     entry: Callable[[Any], str]  # the kernel's function, with its module
-    columns: tuple[str, ...]  # any of them marks a submission or a solution as this competition's
+    columns: tuple[str, ...]  # each group marks a submission or a solution as its own
     sample_rows: int
     # (input, the kernel's settings, rows or 0 for all, the folder to fill, the solution to write)
     lay_out_sample: Callable[[str, Mapping[str, Any], int, Path, Path], Sample]

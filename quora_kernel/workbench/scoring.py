@@ -22,7 +22,12 @@ def score(
     submission = Path(submission).expanduser()
     solution = Path(solution).expanduser()
     headers = header_names(submission), header_names(solution)
-    known = [one for names in headers for one in competitions() if names & {*one.columns}]
+    known = [
+        one
+        for names in headers
+        for one in competitions()
+        if any(names.issuperset(group.split()) for group in one.columns)
+    ]
     if known and not positive:
         scores = known[0].score(submission, solution)
     elif probabilities:

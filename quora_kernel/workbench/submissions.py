@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quora_kernel.runtime.errors import KernelError
-from quora_kernel.runtime.tables import parse_label, plain_name, read_by_key
+from quora_kernel.runtime.tables import parse_label, parse_number, plain_name, read_by_key
 from quora_kernel.settings import RunSettings
 from quora_kernel.tasks.classification import places_of
 from quora_kernel.tasks.labels import meaning_of
@@ -43,15 +43,14 @@ def score_one_column(given: Answers, truth: Answers, positive: str) -> dict[str,
     if flagged is not None and flagged not in {*classes, 1}:
         raise KernelError(f"{truth.path}: no row has the label {positive!r}")
     is_flagged = np.array([one == flagged for one in right], int)
-    if any(isinstance(one, float) and one not in classes for one in chosen):
+    numbers = (parse_number(cells[0]) for _, cells in given.rows)
+    if any(number % 1 > 0 for number in numbers) and not set(chosen) <= classes:
         if flagged is None:
             raise KernelError("say which label these are the probabilities of, with --positive")
         return scores_by("log-loss auc", is_flagged, given.numbers()[:, 0])
-    if flagged not in (None, 1) and not classes & set(chosen) and set(chosen) <= {0, 1}:
-        right, flagged = (
-            is_flagged.tolist(),
-            1,
-        )  # with no sample submission, a kernel writes 0 and 1
+    if flagged is not None and set(chosen) <= {0, 1} and not set(chosen) <= classes:
+        right = is_flagged.tolist()  # with no sample submission, a kernel writes 0 and 1
+        flagged = 1
     if "" in chosen:
         line, _ = given.rows[chosen.index("")]
         raise KernelError(f"{given.path}, line {line}: the label is empty")
@@ -60,8 +59,8 @@ def score_one_column(given: Answers, truth: Answers, positive: str) -> dict[str,
             f"{given.path} has none of the solution's labels; for 0 and 1, give --positive"
         )
     number_of = {one: number for number, one in enumerate(dict.fromkeys(right + chosen))}
-    numbers = (np.array([number_of[one] for one in own]) for own in (right, chosen))
-    scores = scores_by("accuracy macro-f1", *numbers)
+    numbered = (np.array([number_of[one] for one in own]) for own in (right, chosen))
+    scores = scores_by("accuracy macro-f1", *numbered)
     if flagged is not None:
         scores |= scores_by("f1", is_flagged, np.array([one == flagged for one in chosen], int))
     return scores

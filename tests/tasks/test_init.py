@@ -107,3 +107,66 @@ def test_it_chooses_vectors(tmp_path):
     assert "multilingual" in found_in(data, tmp_path / "first")["files"][0]
     (data / "words.vec").write_text("2 3\ngoal 1 2 3\nsoup 3 2 1\n")
     assert found_in(data, tmp_path / "second")["files"] == ["words.vec"]
+
+
+def read_back(data, folder):
+    found = found_in(data, folder)
+    return found, read_questions(data, load_recipe(config=folder / "kernel.toml").run)
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+def test_the_ids_are_found_by_their_values(tmp_path, has_header):
+    data = write_competition(tmp_path / "data", TABLE, {"topic": "art"})
+    table = TABLE.rename(columns={"id": "key"})
+    table[60:].to_csv(data / "train.csv", index=False, header=has_header)
+    table[:60].drop(columns="topic").to_csv(data / "test.csv", index=False, header=has_header)
+    _, questions = read_back(data, tmp_path)
+    assert questions.test_qids == TABLE.id[59::-1].tolist()
+    assert questions.texts[180:] == TABLE.body[59::-1].tolist()
+
+
+def test_only_the_test_table_has_ids_and_the_sample_is_parquet(tmp_path):
+    TABLE[["body", "topic"]].to_csv(tmp_path / "train.csv", index=False)
+    TABLE[["id", "body"]].to_csv(tmp_path / "test_no_labels.csv", index=False)
+    assert read_back(tmp_path, tmp_path / "first")[1].test_qids == TABLE.id.tolist()
+    TABLE[["id", "topic"]][::-1].to_parquet(tmp_path / "sample_submission.parquet")
+    assert read_back(tmp_path, tmp_path / "second")[1].test_qids == TABLE.id[::-1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "column", "positive"),
+    [("made", "human", "made", "made"), (1, -1, "y", 1), ("ham", "spam", "y", "spam")],
+)
+def test_the_positive_class(tmp_path, common, rare, column, positive):
+    table = TABLE.assign(topic=[rare if one == "art" else common for one in TABLE.topic])
+    data = write_competition(tmp_path / "data", table, {column: 0.5})
+    assert found_in(data, tmp_path)["positive"] == positive
+
+
+@pytest.mark.parametrize("names", [["01", "02", "10"], ["1_2", "3.1", "3.10"], [1, 2.5, 10]])
+def test_labels_keep_their_spelling(tmp_path, names):
+    table = TABLE.assign(topic=[str(names[row % 3]) for row in TABLE.index])
+    table.loc[7, "body"] = "body"  # as its column is called
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert read_back(tmp_path / "a.csv", tmp_path)[1].classes == names
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ([""] + ["a", "b", "c"] * 80, "line 2: the label is empty"),
+        ([*range(30)] * 8, "not classes"),
+    ],
+)
+def test_a_faulty_label_column_is_not_passed_over(tmp_path, labels, cause):
+    labels = [one / 7 if isinstance(one, int) else one for one in labels[:240]]
+    TABLE.assign(label=labels).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match=cause):
+        found_in(tmp_path / "a.csv", tmp_path)
+
+
+def test_tables_in_two_encodings_are_refused(tmp_path):
+    TABLE.to_csv(tmp_path / "train.csv", index=False, encoding="cp1252")
+    TABLE[["id", "body"]].to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(KernelError, match=r"test\.csv is utf-8; save them all as UTF-8"):
+        found_in(tmp_path, tmp_path)

@@ -113,3 +113,9 @@ def test_score_asks_which_class_a_probability_is_of(tmp_path):
 def test_score_refuses_a_missing_row(tmp_path):
     with pytest.raises(KernelError, match="no row for 1 of the ids"):
         scored(tmp_path, "id,y\n1,a\n", "id,y\n1,a\n2,b\n")
+
+
+def test_score_takes_flags_for_other_numbers_and_any_class_name(tmp_path):
+    assert scored(tmp_path, "id,y\n1,0\n2,1\n", "id,y\n1,1\n2,2\n", positive="2")["f1"] == 1
+    both = "id,y\n1,neither\n2,hate\n"
+    assert scored(tmp_path, both, both)["accuracy"] == 1

@@ -30,11 +30,13 @@ def text_column(train: pd.DataFrame, test: pd.DataFrame | None) -> str:
     return str(ranked[0])
 
 
-def id_column(table: pd.DataFrame, text: str, sample_header: list[str]) -> str:
+def id_column(table: pd.DataFrame, text: str, sample: pd.DataFrame) -> str:
     """Of the test table, if there is one. Empty if it has none."""
     unique = [name for name in table if name != text and table[name].is_unique]
-    in_sample = [one for one in unique if plain_name(one) in map(plain_name, sample_header[:1])]
-    return next(iter(in_sample + [name for name in unique if ID_NAME.search(name)]), "")
+    wanted = set(sample.iloc[:, :1].to_numpy().flat)
+    by_name = [one for one in unique if plain_name(one) in map(plain_name, sample.columns[:1])]
+    by_values = [one for one in unique if set(table[one].str.strip(' "')) == wanted]
+    return next(iter(by_name + by_values + [name for name in unique if ID_NAME.search(name)]), "")
 
 
 def values_of(column: pd.Series) -> set[float | str]:
@@ -52,7 +54,8 @@ def label_columns(
     if answers and len(asked) == len(answers):
         return asked
     most = max(MOST_DISTINCT * len(train), 20)
-    classes = [name for name in free if 1 < train[name].nunique() <= most and train[name].all()]
+    classes = [name for name in free if 1 < train[name].nunique() <= most]
+    classes = [name for name in classes if (train[name] != "").mean() > 0.5]
     classes = classes or free
     if not classes:
         raise KernelError("the training table has no column of labels")

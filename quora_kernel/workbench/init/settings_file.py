@@ -26,10 +26,12 @@ from quora_kernel.tasks.questions import Questions
 from quora_kernel.workbench.catalogue import blend, blend_parts, load_recipe
 from quora_kernel.workbench.init import columns
 from quora_kernel.workbench.init.tables import encoding_of, find_tables, layout_of, read_table
+from quora_kernel.workbench.kits import has_changed
 
 MULTILINGUAL_VECTORS = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 VECTOR_NAME = regex.compile(r"(?i)(\.vec|\.bin|glove.*\.txt|vector.*\.txt)(\.gz|\.zip)?$")
 TOKENS_A_SECOND = 100_000  # that the GRUs train on, on Kaggle's CPU; a GPU does more
+LEAST_STEPS = 200  # for a GRU, however few the rows
 TRAINING_SHARE = 0.5  # of the budget
 REMARKS = {
     "recipe": "quick GRUs and TF-IDF, blended by weights that are tuned out of fold",
@@ -52,15 +54,22 @@ def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], l
     given = {key: value for key, value in given.items() if key in option_values(STARTER.run)}
     tables, found = find_tables(source, replace(STARTER.run, **given))
     settings: dict[str, Any] = found | given
-    settings.setdefault("encoding", encoding_of(list(tables.values())))
+    if "encoding" not in settings:
+        settings["encoding"] = encoding_of(list(tables.values()))
     names, layout = layout_of(tables["train"], replace(STARTER.run, **settings))
     settings = layout | settings
     run = replace(STARTER.run, **settings)
     train = read_table(tables["train"], run, list(run.header) or names)
     if train.empty:
         raise KernelError(f"{tables['train']}: there are no rows under the header")
-    test = read_table(tables["test"], run, names) if "test" in tables and not run.header else None
-    header = read_sample(tables["sample"], run)[0] if "sample" in tables else []
+    test = None
+    if "test" in tables and not run.header:
+        test = read_table(tables["test"], run, layout_of(tables["test"], run)[0])
+    sample = pd.DataFrame()
+    if path := tables.get("sample"):
+        plain = replace(run, header=(), overflow=False)
+        sample = read_table(path, plain, read_sample(path, run)[0])
+    answers = list(sample.columns[1:])
 
     def settle(key: str, guess: Any) -> Any:
         if key not in settings:
@@ -68,42 +77,51 @@ def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], l
         return settings[key]
 
     text = settle("text_column", lambda: columns.text_column(train, test))
-    key = settle(
-        "id_column", lambda: columns.id_column(train if test is None else test, text, header)
+    key = settings.get(
+        "id_column", columns.id_column(train if test is None else test, text, sample)
     )
     labels = settle(
-        "label_column", lambda: columns.label_columns(train, test, [text, key], header[1:])
+        "label_column", lambda: columns.label_columns(train, test, [text, key], answers)
     )
     labels = [labels] if isinstance(labels, str) else labels
     settings["label_column"] = labels if len(labels) > 1 else labels[0]
+    if "test" in tables and run.header:  # which columns it has depends on the labels
+        unlabelled = [name for name in run.header if name not in labels]
+        test = read_table(tables["test"], replace(run, label_column=labels), unlabelled)
+        key = columns.id_column(test, text, sample)
+    settle("id_column", lambda: key)
     group, suggested = columns.group_columns(train, test, [text, key, *labels])
     settle("group_column", lambda: group)
 
-    sample = (
-        read_table(tables["sample"], replace(run, header=(), overflow=False), header)
-        if header
-        else None
-    )
     written = next((train[name] for name in train if [name] == labels), pd.Series(dtype=str))
     classes = class_names(written.tolist())
     is_binary = len(classes) == 2 or "positive" in settings
     metric = settle("metric", lambda: likely_metric(len(labels) > 1, is_binary, sample))
     if len(classes) == 2 and classes.keys() != {0, 1} and metric in ("f1", "auc", "log-loss"):
-        settle("positive", lambda: classes[written.map(meaning_of).value_counts().index[-1]])
+        settle("positive", lambda: classes[likely_positive(written, answers)])
     if "test" not in tables:
         settle("save", lambda: True)
     return settings, suggested
 
 
-def likely_metric(has_several: bool, is_binary: bool, sample: pd.DataFrame | None) -> str:
+def likely_positive(labels: pd.Series, answers: list[str]) -> Any:
+    """The class that the sample's column is named for; or the larger number; or the rarer."""
+    common, rare = labels.map(meaning_of).value_counts().index
+    for one in (common, rare):
+        if [one] == list(map(meaning_of, answers)):
+            return one
+    return rare if isinstance(common, str) or isinstance(rare, str) else max(common, rare)
+
+
+def likely_metric(has_several: bool, is_binary: bool, sample: pd.DataFrame) -> str:
     """No file says. But a sample submission shows whether labels or probabilities are wanted."""
     if has_several:
         return "auc"
-    if sample is not None and sample.shape[1] > 2:
+    if sample.shape[1] > 2:
         return "log-loss"
     if not is_binary:
         return "accuracy"
-    has_fractions = sample is not None and (sample.iloc[:, 1].map(parse_number) % 1 > 0).any()
+    has_fractions = not sample.empty and (sample.iloc[:, 1].map(parse_number) % 1 > 0).any()
     return "auc" if has_fractions else "f1"
 
 
@@ -136,16 +154,12 @@ def sized(questions: Questions, run: RunSettings) -> dict[str, Any]:
     lengths = np.diff(tokenize(questions.texts[: rows : rows // 50_000 + 1]).offsets)
     length = int(np.clip(np.percentile(lengths, 95), GRU.least_length, LONGEST_TEXT))
     hidden = 128 if outputs > 10 else GRU.hidden
-    epochs = (
-        GRU.epochs + round(math.log2(outputs / 2)) if questions.labels.ndim == 1 else GRU.epochs
-    )
-    epochs = max(min(epochs, 8), min(math.ceil(200 * GRU.batch_size / rows), 20))
-    folds = (
-        min(run.folds, int(np.bincount(questions.labels).min()))
-        if outputs == 2 and questions.labels.ndim == 1
-        else run.folds
-    )
-    folds = max(folds, 2)
+    is_one_column = questions.labels.ndim == 1
+    epochs = GRU.epochs + (round(math.log2(outputs / 2)) if is_one_column else 0)
+    epochs = max(min(epochs, 8), min(math.ceil(LEAST_STEPS * GRU.batch_size / rows), 20))
+    folds = run.folds or STARTER.run.folds
+    if is_one_column and outputs == 2:  # each fold needs both classes
+        folds = int(np.clip(np.bincount(questions.labels).min(), 2, folds))
     seconds = rows * lengths.clip(max=length).mean() / TOKENS_A_SECOND * hidden / GRU.hidden
     affordable = TRAINING_SHARE * run.budget_seconds / seconds  # passes over all the rows
     if epochs * (folds - 1) > affordable:
@@ -195,17 +209,9 @@ def init(
     found = {key: found[key] for key in option_values(STARTER.run) if key in found}
     run = replace(STARTER.run, **found)
     questions = read_questions(source, run)
-    shown = {
-        key: value
-        for key, value in found.items()
-        if key in given
-        or key == "metric"
-        or key.endswith("_column")
-        or value != getattr(RunSettings, key)
-    }
-    if not shown["group_column"]:
-        del shown["group_column"]
-    chosen = {"competition": competition} | shown | {"files": word_vectors(source, questions.texts)}
+    changed = {key: one for key, one in found.items() if has_changed(run, [key]) or key in given}
+    chosen: dict[str, Any] = {"competition": competition, "metric": run.metric} | changed
+    chosen["files"] = word_vectors(source, questions.texts)
     chosen |= sized(questions, run) if name == STARTER.name else {}
     if "folds" in given and name == STARTER.name:
         chosen["models"] = max(given["folds"], 1) * len(STARTER.methods)
@@ -232,6 +238,8 @@ def summary(
         f"Task: {kind}, from {', '.join(run.label_columns())}.",
         f"Metric: {run.metric}. No file says which it is, so check the competition's page.",
     ]
+    if run.positive != "":
+        lines.append(f"Positive class: {run.positive}. That is a guess too, so check it.")
     if run.group_column:
         lines.append(f"Groups: rows that share a {run.group_column} share a fold.")
     if questions.answer_columns:

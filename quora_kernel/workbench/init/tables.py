@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,12 @@ from quora_kernel.tasks.other_data import table_in
 
 # Given all that it knows, the detector takes a few Western letters for those of a rare code page.
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
-ANSWERS = ("labels", "solution", "answer")  # a test table with these in its name is never read
+# Of a table's name: what shows that it is not that table. So the test rows' labels are never read.
+NOT_THE_TABLE = {
+    "train": "unlabel",
+    "test": "(?<!no_)(?<!without_)labels|solution|answer",
+    "sample": "train|test",
+}
 
 
 def ambiguous(what: str, key: str, choices: list[Any]) -> KernelError:
@@ -45,8 +52,7 @@ def find_tables(source: Path, run: RunSettings) -> tuple[dict[str, Path], dict[s
             tables[table] = path
             continue
         names = [name for name in files if table in name.lower() and not name.startswith(".")]
-        if table == "test":
-            names = [name for name in names if not any(word in name.lower() for word in ANSWERS)]
+        names = [name for name in names if not re.search(NOT_THE_TABLE[table], name.lower())]
         if len(names) > 1:
             raise ambiguous(f"the {table} table", f"{table}_file", names)
         if names:
@@ -58,22 +64,35 @@ def find_tables(source: Path, run: RunSettings) -> tuple[dict[str, Path], dict[s
     return tables, settings
 
 
+def detected(content: bytes) -> str:
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
+    return (found["encoding"] or "").lower().removesuffix("-sig")
+
+
 def encoding_of(paths: list[Path]) -> str:
-    content = b""
+    contents = {}
     for path in paths:
         if form_of(path) != "parquet":
             with open_packed(path) as file:
-                content += file.read()
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
-    if not found["encoding"]:
+                contents[path] = file.read()
+    found = {path: detected(own) for path, own in contents.items() if not own.isascii()}
+    if "" in found.values():
         raise KernelError(f"{paths[0]}: not a table of text; for an encoding, --set encoding=NAME")
-    return found["encoding"].lower().removesuffix("-sig")
+    if len(set(found.values())) > 1:
+        listed = ", and ".join(f"{path.name} is {encoding}" for path, encoding in found.items())
+        raise KernelError(f"{listed}; save them all as UTF-8, or --set encoding=NAME")
+    return next(iter(found.values()), "utf-8")
 
 
 def rows_by(text: str, delimiter: str, quoted: bool = True) -> list[list[str]]:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = io.StringIO(text, newline="")
-    return [row for row in csv.reader(lines, delimiter=delimiter, quoting=quoting) if any(row)]
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # the table's reader will name the line
+        rows.extend(
+            row for row in csv.reader(lines, delimiter=delimiter, quoting=quoting) if any(row)
+        )
+    return rows
 
 
 def usual_width(rows: list[list[str]]) -> tuple[float, int]:
@@ -93,14 +112,15 @@ def has_bare_quotes(text: str) -> bool:
 
 
 def is_data(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether the first row is like the others: a header's names don't come again below."""
-    return any(
-        cell.strip() and (any(cell == row[place] for row in rest) or len(cell.split()) > 6)
-        for place, cell in enumerate(first)
-    ) or (
-        first != list(map(str, range(len(first))))
-        and any(np.isfinite(parse_number(one)) for one in first)
-    )
+    """Whether the first row is like the others: it has a sentence, a number or a class."""
+    if first == list(map(str, range(len(first)))):  # as pandas names columns
+        return False
+    for place, cell in enumerate(first):
+        below = {row[place] for row in rest if place < len(row)}
+        is_class = cell.strip() and cell in below and len(below) <= max(len(rest) / 2, 2)
+        if is_class or len(cell.split()) > 6 or np.isfinite(parse_number(cell)):
+            return True
+    return False
 
 
 def layout_of(path: Path, run: RunSettings) -> tuple[list[str], dict[str, Any]]:
@@ -109,7 +129,7 @@ def layout_of(path: Path, run: RunSettings) -> tuple[list[str], dict[str, Any]]:
         return list(next(records_of(path, run), (0, {}))[1]), {}
     with open_text(run, path) as file:
         text = file.read()
-    if not text.strip():
+    if not text.strip(f'{DELIMITERS} "\r\n'):
         raise KernelError(f"{path}: the file is empty")
     start = text[:200_000]
     evenness = {one: usual_width(rows_by(start, one, one != "\t")) for one in DELIMITERS}
@@ -123,6 +143,8 @@ def layout_of(path: Path, run: RunSettings) -> tuple[list[str], dict[str, Any]]:
     rows = [row for row in rows if len(row) == width] or rows
     while len(rows) > 1 and width > 2 and sum(map(bool, rows[0])) == 1:
         del rows[0]  # a title, with the empty cells that a spreadsheet gives it
+    if not rows:
+        raise KernelError(f"{path}: its first row has a quote that is never closed")
     first, *rest = rows
     if is_data(first, rest):
         names = [f"column_{number}" for number in range(1, width + 1)]
