@@ -45,7 +45,9 @@ def read_classes(
     meanings = {label: meaning_of(label) for label in set(written)}
     values = [meanings[label] for label in written]
     if "" in values:
-        raise KernelError(f"{path}, line {lines[values.index('')]}: the label is empty")
+        raise KernelError(
+            f"{path}, line {lines[values.index('')]}: the label is empty in {run.label_column}"
+        )
     names, counts = class_names(written), Counter(values)
     fractions = [parse_number(label) % 1 for label in meanings]
     is_measure = sum(fractions) > 0  # any word makes it NaN
@@ -64,6 +66,9 @@ def read_classes(
         raise KernelError(f"{path}: the labels are {listed}; training needs both classes{flagged}")
     if positive == "":
         if run.metric == "f1" and names.keys() != {0, 1}:
+            if len(names.keys() - {0, 1}) > 2:
+                remedy = 'set metric to "macro-f1" or "accuracy", or name one with `positive`'
+                raise KernelError(f"{path}: F1 suits only two classes, not {listed}; {remedy}")
             stray = next(place for place, value in enumerate(values) if value not in (0, 1))
             parse_label(written[stray], path, lines[stray], LABEL_HINT)
         if len(names) > 2:

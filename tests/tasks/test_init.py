@@ -170,3 +170,12 @@ def test_tables_in_two_encodings_are_refused(tmp_path):
     TABLE[["id", "body"]].to_csv(tmp_path / "test.csv", index=False)
     with pytest.raises(KernelError, match=r"test\.csv is utf-8; save them all as UTF-8"):
         found_in(tmp_path, tmp_path)
+
+
+def test_lists_of_labels_do_not_pass_for_classes(tmp_path):
+    TABLE.assign(topic=["a", "b", "c", "a b", "b c"] * 48).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match="lists of labels, such as 'a b'"):
+        found_in(tmp_path / "a.csv", tmp_path)
+    with pytest.raises(KernelError, match='set metric to "macro-f1"'):
+        found_in(tmp_path / "a.csv", tmp_path, label_column="topic", metric="f1")
+    assert found_in(tmp_path / "a.csv", tmp_path, label_column="topic")["metric"] == "accuracy"

@@ -69,6 +69,18 @@ def label_columns(
     raise ambiguous("the label", "label_column", named or classes)
 
 
+def check_not_lists(labels: pd.Series) -> None:
+    """Lists of labels would pass for classes. They show by being made of other rows' labels."""
+    values = set(labels)
+    parts = {value: re.findall(r"[^\s,;|]+", value) for value in sorted(values)}
+    lists = [one for one in parts if len(parts[one]) > 1 and values.issuperset(parts[one])]
+    if len(lists) > 1:
+        raise KernelError(
+            f"{labels.name} seems to hold lists of labels, such as {lists[0]!r}; give each label a "
+            f"column of 0 and 1, or if they are classes, --set label_column={labels.name}"
+        )
+
+
 def group_columns(
     train: pd.DataFrame, test: pd.DataFrame | None, taken: list[str]
 ) -> tuple[str, list[str]]:

@@ -49,8 +49,10 @@ REMARKS = {
 }
 
 
-def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The settings that read the tables, where `given` decides; and columns that may be groups."""
+def described(
+    source: Path, given: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """The settings that read the tables; columns that may be groups; and those that go unused."""
     given = {key: value for key, value in given.items() if key in option_values(STARTER.run)}
     tables, found = find_tables(source, replace(STARTER.run, **given))
     settings: dict[str, Any] = found | given
@@ -94,6 +96,8 @@ def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], l
     settle("group_column", lambda: group)
 
     written = next((train[name] for name in train if [name] == labels), pd.Series(dtype=str))
+    if "label_column" not in given:
+        columns.check_not_lists(written)
     classes = class_names(written.tolist())
     is_binary = len(classes) == 2 or "positive" in settings
     metric = settle("metric", lambda: likely_metric(len(labels) > 1, is_binary, sample))
@@ -101,7 +105,8 @@ def described(source: Path, given: Mapping[str, Any]) -> tuple[dict[str, Any], l
         settle("positive", lambda: classes[likely_positive(written, answers)])
     if "test" not in tables:
         settle("save", lambda: True)
-    return settings, suggested
+    used = [text, key, *labels, settings["group_column"]]
+    return settings, suggested, [name for name in train if name not in used]
 
 
 def likely_positive(labels: pd.Series, answers: list[str]) -> Any:
@@ -205,7 +210,7 @@ def init(
         raise KernelError(f"{output} exists already; remove it, or name another with --output")
     name = given.pop("recipe", STARTER.name)
     load_recipe(name, settings=given)  # a misspelt setting shows before any work
-    found, suggested_groups = described(source, given)
+    found, suggested_groups, unused = described(source, given)
     found = {key: found[key] for key in option_values(STARTER.run) if key in found}
     run = replace(STARTER.run, **found)
     questions = read_questions(source, run)
@@ -223,11 +228,15 @@ def init(
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("x", encoding="utf-8") as file:
         file.write(as_toml({"recipe": name} | chosen, suggested_groups))
-    return summary(questions, task, chosen, output)
+    return summary(questions, task, chosen, unused, output)
 
 
 def summary(
-    questions: Questions, task: Classification, chosen: dict[str, Any], output: Path
+    questions: Questions,
+    task: Classification,
+    chosen: dict[str, Any],
+    unused: list[str],
+    output: Path,
 ) -> str:
     run, count = task.run, len(questions.classes)
     kind = f"{count} labels to a text" if task.has_several else f"{count:,} classes"
@@ -238,6 +247,8 @@ def summary(
         f"Task: {kind}, from {', '.join(run.label_columns())}.",
         f"Metric: {run.metric}. No file says which it is, so check the competition's page.",
     ]
+    if unused:
+        lines.append(f"Columns that are not used: {', '.join(unused):.200}.")
     if run.positive != "":
         lines.append(f"Positive class: {run.positive}. That is a guess too, so check it.")
     if run.group_column:
