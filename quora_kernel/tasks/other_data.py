@@ -53,16 +53,23 @@ def find_data(run: RunSettings, tables: Sequence[str]) -> Path:
     return find_input(given, [names_of(table, run) for table in tables])
 
 
-def read_sample(path: Path, run: RunSettings) -> tuple[list[str], list[str]]:
-    """The sample submission's header, and its ids in order."""
+def read_header(path: Path, run: RunSettings) -> list[str]:
+    """Of a table of answers."""
     if form_of(path) != "delimited":
-        header = next((list(record) for _, record in records_of(path, run)), [""])
-        return header, [cells[0].strip() for _, cells in table_rows(path, run, header[:1])]
+        return next((list(record) for _, record in records_of(path, run)), [""])
     with open_text(run, path) as file:
-        line = file.readline().strip()
+        line = file.readline().rstrip(f"{DELIMITERS} \r\n")
     header = [name.strip('" ') for name in line.split(max(DELIMITERS, key=line.count))]
     if len(header) < 2 or not all(header):
         raise KernelError(f"{path}: expected an id and answers in the header, not {line[:80]!r}")
+    return header
+
+
+def read_sample(path: Path, run: RunSettings) -> tuple[list[str], list[str]]:
+    """The sample submission's header, and its ids in order."""
+    header = read_header(path, run)
+    if form_of(path) != "delimited":
+        return header, [cells[0].strip() for _, cells in table_rows(path, run, header[:1])]
     return header, list(read_by_key(path, header[0], opener=partial(open_text, run)))
 
 

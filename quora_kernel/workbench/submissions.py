@@ -11,7 +11,7 @@ from quora_kernel.settings import RunSettings
 from quora_kernel.tasks.classification import places_of
 from quora_kernel.tasks.labels import meaning_of
 from quora_kernel.tasks.metrics import METRICS
-from quora_kernel.tasks.other_data import read_sample
+from quora_kernel.tasks.other_data import read_header, read_sample
 from quora_kernel.workbench.competition import cells_for, parse_probability
 
 NOT_ANSWERS = ("usage",)  # Kaggle's solutions say there which leaderboard a row is for
@@ -87,11 +87,13 @@ def score_columns(given: Answers, truth: Answers) -> dict[str, float]:
 
 
 def score_any(submission: Path, solution: Path, positive: str = "") -> dict[str, float]:
-    """The first column of each is the id."""
+    """The solution's first column is the id."""
     (key, *names), ids = read_sample(solution, RunSettings())
     names = [name for name in names if plain_name(name) not in NOT_ANSWERS]
     truth = Answers(solution, names, list(read_by_key(solution, key, *names).values()))
-    (key, *names), _ = read_sample(submission, RunSettings())
+    header = read_header(submission, RunSettings())
+    key = next((name for name in header if plain_name(name) == plain_name(key)), header[0])
+    names = [name for name in header if name != key]
     given = Answers(submission, names, cells_for(ids, submission, key, *names))
     if len(names) > 1:
         return score_columns(given, truth)

@@ -179,3 +179,9 @@ def test_lists_of_labels_do_not_pass_for_classes(tmp_path):
     with pytest.raises(KernelError, match='set metric to "macro-f1"'):
         found_in(tmp_path / "a.csv", tmp_path, label_column="topic", metric="f1")
     assert found_in(tmp_path / "a.csv", tmp_path, label_column="topic")["metric"] == "accuracy"
+
+
+def test_a_table_with_no_text_is_refused(tmp_path):
+    TABLE.assign(id=TABLE.index, body="").to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(KernelError, match="no column of text"):
+        found_in(tmp_path / "a.csv", tmp_path)

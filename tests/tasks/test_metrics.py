@@ -119,3 +119,7 @@ def test_score_takes_flags_for_other_numbers_and_any_class_name(tmp_path):
     assert scored(tmp_path, "id,y\n1,0\n2,1\n", "id,y\n1,1\n2,2\n", positive="2")["f1"] == 1
     both = "id,y\n1,neither\n2,hate\n"
     assert scored(tmp_path, both, both)["accuracy"] == 1
+
+
+def test_score_finds_the_id_in_any_column_and_past_a_last_comma(tmp_path):
+    assert scored(tmp_path, "y,id,\na,1,\nb,2,\n", "id,y\n1,a\n2,b\n")["accuracy"] == 1

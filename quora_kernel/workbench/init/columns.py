@@ -14,16 +14,22 @@ LABEL_NAMES = {"label", "labels", "target", "class", "category", "sentiment", "i
 PROSE_LENGTH = 20  # characters, on average, from which a column may be the text
 
 
+def has_letter(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
+
+
 def text_column(train: pd.DataFrame, test: pd.DataFrame | None) -> str:
     """The one with by far the most different text."""
     shared = [name for name in train if test is None or name in test]
+    shared = [name for name in shared if train[name].map(has_letter).any()]
+    shared = [name for name in shared if train[name].nunique() > min(len(train) / 10, 20)]
     sizes = {name: train[name].drop_duplicates().str.len().sum() / len(train) for name in shared}
     spaced = [
         name for name in shared if train[name].str.contains(r"\S\s+\S|[^\x00-\x7f]").mean() > 0.2
     ]
     ranked = sorted(spaced or shared, key=sizes.__getitem__, reverse=True)
     if not ranked:
-        raise KernelError("the training and test tables have no column in common")
+        raise KernelError("found no column of text that all the tables have")
     rivals = [name for name in ranked if sizes[name] > max(sizes[ranked[0]] / 2, PROSE_LENGTH)]
     if len(rivals) > 1:
         raise ambiguous("the text", "text_column", rivals)
