@@ -155,7 +155,7 @@ class Peer:
         no_folds = np.zeros(len(questions.labels), np.int16)
         with start_workers(allowed_cores() if self.device == "cpu" else 1) as workers:
             fitting = fitting_for(recipe, questions, workers, Clock())
-            (fit,) = plan_fits(recipe, questions, no_folds, kit_for(recipe), fitting)
+            fit, *_ = plan_fits(recipe, questions, no_folds, kit_for(recipe), fitting)
             jobs = [one.submit(partial(self.work, fit, seed)) for seed, one in enumerate(workers)]
             training, predicting = np.sum([result_of(job) for job in jobs], 0)
         return training, predicting
