@@ -62,7 +62,8 @@ def test_a_kernel_is_flat_whole_and_holds_only_its_own_networks_and_options(name
     assert shipped & set(re.findall(r"(?m)^class (\w+)", source)) == shipped & networks
     held = {key for key, code in CODE_OF_OPTIONS.items() if code in source}
     assert held == set(filter(recipe.has, CODE_OF_OPTIONS))
-    assert ("def read_classes" in source) == (recipe.run.save or settings is OTHER_DATA)
+    is_general = recipe.run.save or settings is OTHER_DATA or name == "starter"
+    assert ("def read_classes" in source) == is_general
 
     # The kernel's own recipe has the default of every setting.
     bare = Recipe(recipe.name, [Method(one.name, one.network) for one in recipe.methods])

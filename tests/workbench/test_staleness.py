@@ -168,17 +168,19 @@ def test_a_digest_follows_an_import_inside_a_function(
     assert digest_of(source) != before
 
 
-def test_another_process_reuses_the_fits(fits_made, recipe_of, data, tmp_path):
-    assert fits_made(recipe_of(IDEA)) == 2
+def test_another_process_reuses_the_fits(recipe_of, data, tmp_path):
+    """Both are new processes, as this one holds other tests' modules, which count if edited."""
+    recipe_of(IDEA)
     recipe = f"api.load_recipe('idea.py', settings={SETTINGS})"
     code = f"api.cross_validate({recipe}, {str(data)!r}, 'out', 2)"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", f"from quora_kernel.workbench import api; {code}"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "7"},
-        text=True,
-    )
-    assert "0 fits to make; 2 are saved already" in printed
+    for hash_seed, expected in (("1", "2 fits to make"), ("7", "0 fits to make")):
+        printed = subprocess.check_output(
+            [sys.executable, "-c", f"from quora_kernel.workbench import api; {code}"],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "PYTHONHASHSEED": hash_seed},
+            text=True,
+        )
+        assert expected in printed
 
 
 def test_an_edit_refits_and_a_comment_does_not(fits_made, recipe_of):

@@ -9,6 +9,7 @@ import linecache
 import os
 import secrets
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -184,15 +185,16 @@ class Walk:
 def files_read(action: Callable[[], None]) -> set[Path]:
     """The user's data files that Python opens during `action`."""
     opened: list[Any] = []
-    is_watching = True  # since an audit hook can't be taken out again
+    watched = [threading.get_ident()]  # emptied afterwards, as an audit hook can't be taken out
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
-        if is_watching and event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) == 0:
+        is_read = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) == 0
+        if is_read and threading.get_ident() in watched:
             opened.append(arguments[0])
 
     sys.addaudithook(watch)
     action()
-    is_watching = False
+    watched.clear()
     paths = {Path(os.fsdecode(one)).absolute() for one in opened if not isinstance(one, int)}
     data = [path for path in paths if path.suffix not in (".py", ".pyc") and is_users(str(path))]
     return {path for path in data if path.is_file() and path.stat().st_size}  # /proc's have none
