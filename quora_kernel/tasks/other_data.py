@@ -141,12 +141,15 @@ def read_questions(folder: str | Path, run: RunSettings | None = None) -> Questi
 def with_attached_vectors(recipe: Recipe, folder: Path) -> Path:
     """The folder; or if vector files are elsewhere in the input, one with links to them."""
     files = {file for method in recipe.methods for file in method.files}
+    files = {file for file in files if not file.startswith(ENCODER_PREFIX)}
+    if not files:
+        return folder
+    searched = [folder]
+    with suppress(KernelError):  # the input is one table
+        searched += input_folders(recipe.run.input)
     found = {}
-    for file in (one for one in files if not one.startswith(ENCODER_PREFIX)):
+    for file in files:
         name = Path(VECTOR_FILES.get(file, file)).name
-        searched = [folder]
-        with suppress(KernelError):  # the input is one table
-            searched += input_folders(recipe.run.input)
         paths = (one / place for one in searched for place in (file, name, f"{name}.gz"))
         if path := next(filter(Path.is_file, paths), None):
             found[path.name if file in VECTOR_FILES else file] = path

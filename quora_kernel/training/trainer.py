@@ -62,12 +62,10 @@ class Pacer:
 def check_padding(model: Model) -> None:
     """A network that was edited in its kernel has had no check at home."""
     rows = np.array(sorted(model.rows_in(0)[:64], key=model.dataset.lengths.take))
-    together, alone = (
-        predict([model.predictor()], model.dataset, one)[0] for one in (rows, rows[:4])
-    )
-    if (together[:4] - alone).abs().mean() > 0.05 * (
-        1 + together.abs().mean()
-    ):  # not just rounding
+    (together,) = predict([model.predictor()], model.dataset, rows)
+    (alone,) = predict([model.predictor()], model.dataset, rows[:4])
+    rounding = 0.05 * (1 + together.abs().mean())
+    if (together[:4] - alone).abs().mean() > rounding:
         remedy = "use the mask of batch.padded(states), or set fixed_padding"
         raise KernelError(f"a prediction depends on the other texts in its batch; {remedy}")
 

@@ -21,7 +21,7 @@ from quora_kernel.runtime.tables import parse_number
 from quora_kernel.settings import ENCODER_PREFIX, LONGEST_TEXT, VECTOR_FILES, RunSettings
 from quora_kernel.tasks.classification import Classification
 from quora_kernel.tasks.labels import class_names, meaning_of
-from quora_kernel.tasks.other_data import read_questions, read_sample
+from quora_kernel.tasks.other_data import read_header, read_questions
 from quora_kernel.tasks.questions import Questions
 from quora_kernel.workbench.catalogue import blend, blend_parts, load_recipe
 from quora_kernel.workbench.init import columns
@@ -70,7 +70,7 @@ def described(
     sample = pd.DataFrame()
     if path := tables.get("sample"):
         plain = replace(run, header=(), overflow=False)
-        sample = read_table(path, plain, read_sample(path, run)[0])
+        sample = read_table(path, plain, read_header(path, run))
     answers = list(sample.columns[1:])
 
     def settle(key: str, guess: Any) -> Any:
